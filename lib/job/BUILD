@@ -1,0 +1,49 @@
+cc_library(
+    name = "findings",
+    srcs = ["findings.cc"],
+    hdrs = ["findings.h"],
+    visibility = ["//lib:__subpackages__"],
+    deps = [
+        "//lib/base",
+        "//proto:job",
+    ],
+)
+
+cc_library(
+    name = "job",
+    srcs = glob(
+        ["*.cc"],
+        exclude = [
+            "*_test.cc",
+            "findings.cc",
+        ],
+    ),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["findings.h"],
+    ),
+    visibility = [
+        "//lib/cli:__pkg__",
+        "//lib/memory:__pkg__",
+        "//lib/testing:__pkg__",
+    ],
+    deps = [
+        ":findings",
+        "//lib/base",
+        "//lib/program",
+        "//proto:job",
+    ],
+)
+
+cc_test(
+    name = "job_test",
+    size = "medium",
+    srcs = glob(["*_test.cc"]),
+    data = ["//proto:schema"],
+    deps = [
+        ":job",
+        "//lib/base",
+        "//lib/program",
+        "//lib/testing",
+    ],
+)

@@ -1,0 +1,42 @@
+#ifndef LIB_JOB_FINDINGS_H_
+#define LIB_JOB_FINDINGS_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "proto/finding.pb.h"
+
+namespace preflight {
+
+// Collects what one run has to say. The pieces make the message. The front end adds the tool and the digest.
+class Findings {
+ public:
+  template <typename... Pieces>
+  void Error(std::string_view code, const Pieces&... pieces) {
+    Add(Finding::ERROR, code, absl::StrCat(pieces...));
+  }
+  template <typename... Pieces>
+  void Warning(std::string_view code, const Pieces&... pieces) {
+    Add(Finding::WARNING, code, absl::StrCat(pieces...));
+  }
+  template <typename... Pieces>
+  void Note(std::string_view code, const Pieces&... pieces) {
+    Add(Finding::NOTE, code, absl::StrCat(pieces...));
+  }
+
+  const std::vector<Finding>& all() const { return all_; }
+
+ private:
+  void Add(Finding::Severity severity, std::string_view code, std::string_view message);
+
+  std::vector<Finding> all_;
+};
+
+// "prog-rename: warning: no name matches "x" [no-match]", and a newline.
+std::string FindingLine(const Finding& finding);
+
+}  // namespace preflight
+
+#endif  // LIB_JOB_FINDINGS_H_

@@ -1,0 +1,28 @@
+#include "lib/job/merge.h"
+
+#include "lib/base/status.h"
+
+namespace preflight {
+
+absl::Status CheckFormatVersion(int64_t version) {
+  if (version < 1) return Error("format_version is ", version, ", but versions start at 1");
+  if (version <= kFormatVersion) return absl::OkStatus();
+  return Error("format_version is ", version, ", and this release reads up to ", kFormatVersion,
+               "; the Job needs a newer Preflight");
+}
+
+absl::Status MergeJob(Job& later, Job& job) {
+  if (later.has_format_version()) RETURN_IF_ERROR(CheckFormatVersion(later.format_version()));
+  if (later.has_program() && job.has_program()) return Error("this is a second program, and two programs never blend");
+  if (later.has_memory_plan() && job.has_memory_plan())
+    return Error("this is a second memory_plan, and two plans never blend");
+  // The large sections change hands without a copy.
+  if (later.has_program()) job.mutable_program()->Swap(later.mutable_program());
+  if (later.has_memory_plan()) job.mutable_memory_plan()->Swap(later.mutable_memory_plan());
+  later.clear_program();
+  later.clear_memory_plan();
+  job.MergeFrom(later);
+  return absl::OkStatus();
+}
+
+}  // namespace preflight

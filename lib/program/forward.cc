@@ -1,0 +1,95 @@
+#include "lib/program/forward.h"
+
+#include <algorithm>
+
+#include "lib/base/status.h"
+#include "lib/program/selection.h"
+#include "lib/program/value.h"
+
+namespace preflight {
+namespace {
+
+// Follows the data flow forwards, since roles can be wrong or missing.
+class ForwardFinder {
+ public:
+  explicit ForwardFinder(const ProgramIndex& index)
+      : index_(index), lost_(index.values().size()), kept_(index.ops().size()) {}
+
+  // False if the block can no longer give all its outputs.
+  bool Visit(BlockId block) {
+    for (const OpId op : index_.blocks()[block].ops) {
+      const bool keep = IsForward(*index_.ops()[op].op) && !ReadsLost(index_.OwnMentions(op)) &&
+                        std::ranges::all_of(index_.ops()[op].blocks, [this](BlockId inner) { return Visit(inner); });
+      kept_[op] = keep;
+      for (const Mention& mention : keep ? index_.OwnMentions(op) : index_.AllMentions(op)) {
+        // A parameter that is no longer updated still has its content.
+        if (mention.writes()) lost_[mention.value] = !keep && !IsPersistent(*index_.values()[mention.value].facts);
+      }
+    }
+    return !ReadsLost(index_.BlockMentions(block));
+  }
+
+  bool lost(ValueId value) const { return lost_[value]; }
+
+  std::vector<bool> KeptOps() const {
+    std::vector<bool> kept = kept_;
+    for (OpId op = 0; op < std::ssize(kept); ++op) {
+      const OpId owner = index_.blocks()[index_.ops()[op].block].owner;
+      if (owner != kNone && !kept[owner]) kept[op] = false;
+    }
+    return kept;
+  }
+
+ private:
+  static bool IsForward(const Op& op) { return op.role() == Op::ROLE_UNSPECIFIED || op.role() == Op::FORWARD; }
+
+  bool ReadsLost(absl::Span<const Mention> mentions) const {
+    return std::ranges::any_of(mentions,
+                               [this](const Mention& mention) { return mention.reads() && lost_[mention.value]; });
+  }
+
+  const ProgramIndex& index_;
+  std::vector<bool> lost_;
+  std::vector<bool> kept_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> KeepForwardPass(const ProgramIndex& index, Program& program) {
+  ForwardFinder finder(index);
+  finder.Visit(kOutermost);
+  for (BlockId block = 1; block < std::ssize(index.blocks()); ++block) {
+    if (index.blocks()[block].parent == kNone && !finder.Visit(block)) {
+      return Error(index.DescribeBlock(block), " returns a value that only training computes; inline it first");
+    }
+  }
+  Selection selection = {.ops = finder.KeptOps(), .values = std::vector<bool>(index.values().size(), true)};
+
+  // A value goes if only removed ops used it. One that nothing ever used is not this transform's to remove.
+  for (const bool kept : {false, true}) {
+    for (OpId op = 0; op < std::ssize(index.ops()); ++op) {
+      if (selection.ops[op] != kept) continue;
+      for (const Mention& mention : index.OwnMentions(op)) {
+        if (!mention.frees()) selection.values[mention.value] = kept;
+      }
+    }
+  }
+  std::vector<std::string> lost_outputs;
+  for (const std::string& name : program.outputs()) {
+    const ValueId output = index.Find(kOutermost, name);
+    if (finder.lost(output)) {
+      lost_outputs.push_back(name);
+    } else {
+      selection.outputs.push_back(output);
+      selection.values[output] = true;
+    }
+  }
+  for (const std::string& name : program.inputs()) {
+    const ValueId input = index.Find(kOutermost, name);
+    if (selection.values[input]) selection.inputs.push_back(input);
+  }
+  KeepOnly(selection, index, program);
+  return lost_outputs;
+}
+
+}  // namespace preflight

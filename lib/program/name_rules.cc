@@ -1,0 +1,147 @@
+#include "lib/program/name_rules.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "lib/base/csv.h"
+#include "lib/base/encoding.h"
+#include "lib/base/status.h"
+#include "lib/base/wording.h"
+#include "re2/re2.h"
+
+namespace preflight {
+namespace {
+
+// The cells of a line under the first separator that gives two, or none at all. Otherwise more or fewer than two.
+std::vector<std::string> SplitPair(std::string_view line) {
+  std::vector<std::string> cells;
+  for (const char separator : {'\t', ',', ';', ' '}) {
+    const absl::StatusOr<bool> has_cells = CsvReader(line, separator).Next(cells);
+    if (has_cells.ok() && !*has_cells) return {};
+    while (has_cells.ok() && cells.back().empty()) cells.pop_back();
+    if (has_cells.ok() && cells.size() == 2 && !cells[0].empty()) return cells;
+    // A line that has a tab is parted by it, whatever else is in the names.
+    if (separator == '\t' && has_cells.ok() && cells.size() > 2) break;
+  }
+  return {std::string(line)};
+}
+
+bool IsHeader(const NamePair& pair) {
+  static constexpr LazyRE2 kFrom = {"(?i)(old|from|source|before)([ _]?name)?"};
+  static constexpr LazyRE2 kTo = {"(?i)(new|to|target|after)([ _]?name)?"};
+  return RE2::FullMatch(pair.from, *kFrom) && RE2::FullMatch(pair.to, *kTo);
+}
+
+std::string MapCell(std::string_view name) {
+  if (name.find_first_of("\t,;\" ") == std::string_view::npos && !name.starts_with('#')) return std::string(name);
+  return absl::StrCat("\"", absl::StrReplaceAll(name, {{"\"", "\"\""}}), "\"");
+}
+
+}  // namespace
+
+absl::Status CheckNameRule(const NameRule& rule) {
+  if (rule.map && (rule.match || rule.to)) return Error("give either --map, or --match and --to, but not both");
+  if (!rule.map && !(rule.match && rule.to))
+    return Error("say what to rename: --match=RE2 and --to=REWRITE, or --map=FILE");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<NewNames> ApplyNameRule(const NameRule& rule, const ProgramIndex& index, Findings& findings) {
+  if (!rule.map) return NamesFromPattern(rule.match.value_or(""), rule.to.value_or(""), index, findings);
+  ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(*rule.map));
+  ASSIGN_OR_RETURN(const DecodedText text, At(file.name(), ReadText(file)));
+  if (text.guessed) findings.Note("guessed-encoding", file.name(), " is not Unicode, and was read as Windows-1252");
+  ASSIGN_OR_RETURN(const std::vector<NamePair> map, At(file.name(), ParseNameMap(text.utf8)));
+  return NamesFromMap(map, index, findings);
+}
+
+absl::StatusOr<NewNames> NamesFromPattern(const std::string& pattern, const std::string& rewrite,
+                                          const ProgramIndex& index, Findings& findings) {
+  const RE2 regex(pattern, RE2::Quiet);
+  if (!regex.ok()) return Error("--match: ", Quoted(pattern), " is not an RE2 pattern: ", regex.error());
+  if (std::string why; !regex.CheckRewriteString(rewrite, &why)) return Error("--to: ", Quoted(rewrite), ": ", why);
+
+  std::vector<std::string_view> groups(1 + RE2::MaxSubmatch(rewrite));
+  const int group_count = std::ssize(groups);
+  NewNames names(index.values().size());
+  bool matched = false;
+  std::string renamed;
+  for (ValueId id = 0; id < std::ssize(index.values()); ++id) {
+    const std::string_view name = index.values()[id].name;
+    if (!regex.Match(name, 0, name.size(), RE2::UNANCHORED, groups.data(), group_count)) continue;
+    matched = true;
+    renamed.assign(name.data(), groups[0].data());
+    regex.Rewrite(&renamed, rewrite, groups.data(), group_count);
+    renamed.append(groups[0].data() + groups[0].size(), name.data() + name.size());
+    if (renamed.empty()) return Error(Quoted(name), " would be left with an empty name");
+    if (!IsUtf8(renamed)) return Error("the new name of ", Quoted(name), " would not be UTF-8");
+    if (renamed != name) names[id] = renamed;
+  }
+  if (!matched) findings.Warning("no-match", "the pattern ", Quoted(pattern), " matches the name of no value");
+  static constexpr LazyRE2 kDollarGroup = {R"(\$\{?\d)"};
+  if (matched && regex.NumberOfCapturingGroups() > 0 && RE2::PartialMatch(rewrite, *kDollarGroup)) {
+    findings.Warning("literal-dollar", "the \"$\" in ", Quoted(rewrite), " is taken as it is; a group is written \\1");
+  }
+  return names;
+}
+
+absl::StatusOr<std::vector<NamePair>> ParseNameMap(std::string_view text) {
+  std::vector<NamePair> map;
+  absl::flat_hash_map<std::string, size_t> position;
+  int64_t number = 0;
+  for (std::string_view line : absl::StrSplit(text, '\n')) {
+    ++number;
+    line = absl::StripAsciiWhitespace(line);
+    if (line.starts_with('#') || (number == 1 && line.size() == 5 && line.starts_with("sep="))) continue;
+    const std::vector<std::string> cells = SplitPair(line);
+    if (cells.empty()) continue;
+    if (cells.size() != 2) return Error("line ", number, ": ", Quoted(line), " is not two names, the old and the new");
+    const NamePair pair = {cells[0], cells[1], number};
+    const auto [entry, is_new] = position.try_emplace(pair.from, map.size());
+    if (is_new) map.push_back(pair);
+    if (const NamePair& earlier = map[entry->second]; earlier.to != pair.to) {
+      return Error("line ", number, ": ", Quoted(pair.from), " becomes ", Quoted(pair.to), " here, but ",
+                   Quoted(earlier.to), " on line ", earlier.line);
+    }
+  }
+  if (map.empty()) return Error("there are no names in it");
+  return map;
+}
+
+NewNames NamesFromMap(const std::vector<NamePair>& map, const ProgramIndex& index, Findings& findings) {
+  absl::flat_hash_map<std::string_view, size_t> position;
+  for (size_t i = 0; i < map.size(); ++i) position[map[i].from] = i;
+  std::vector<bool> matched(map.size());
+  NewNames names(index.values().size());
+  for (ValueId id = 0; id < std::ssize(names); ++id) {
+    const auto found = position.find(index.values()[id].name);
+    if (found == position.end()) continue;
+    matched[found->second] = true;
+    if (const NamePair& pair = map[found->second]; pair.to != pair.from) names[id] = pair.to;
+  }
+  std::vector<std::string> unmatched;
+  for (size_t i = 0; i < map.size(); ++i) {
+    if (!matched[i] && !IsHeader(map[i])) unmatched.push_back(map[i].from);
+  }
+  if (!unmatched.empty()) {
+    findings.Warning("no-match", "the map has ", QuotedList(unmatched), ", which the program does not",
+                     index.SuggestName(kOutermost, unmatched[0]));
+  }
+  return names;
+}
+
+std::string PrintNameMap(const NewNames& names, const ProgramIndex& index) {
+  std::string text;
+  absl::flat_hash_set<std::string_view> listed;
+  for (ValueId id = 0; id < std::ssize(names); ++id) {
+    const std::string_view name = index.values()[id].name;
+    if (names[id].empty() || !listed.insert(name).second) continue;
+    absl::StrAppend(&text, MapCell(name), "\t", MapCell(names[id]), "\n");
+  }
+  return text;
+}
+
+}  // namespace preflight
