@@ -1,0 +1,18 @@
+cc_library(
+    name = "formats",
+    srcs = ["formats.cc"],
+    hdrs = ["formats.h"],
+    visibility = [
+        "//lib/cli:__pkg__",
+        "//lib/formats:__subpackages__",
+        "//lib/memory:__pkg__",
+        "//tools:__subpackages__",
+    ],
+    deps = [
+        "//lib/base",
+        "//lib/formats/onnx",
+        "//lib/job:findings",
+        "//lib/program",
+        "//proto:job",
+    ],
+)

@@ -1,0 +1,37 @@
+#ifndef LIB_FORMATS_FORMATS_H_
+#define LIB_FORMATS_FORMATS_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "lib/base/input_file.h"
+#include "lib/job/findings.h"
+#include "lib/program/shape.h"
+#include "proto/program.pb.h"
+
+namespace preflight {
+
+// All that depends on a program's framework. The tools call these, and never ask which framework it is.
+
+absl::Status ImportProgram(const InputFile& file, Source::Format format, int threads, Program& program,
+                           Findings& findings);
+
+struct ExportOptions {
+  std::string output_path;
+  std::string source_path;  // Empty: where the program says that it came from.
+  int threads = 1;
+};
+
+// Writes the program in the format that it came from.
+absl::Status ExportProgram(const Program& program, const ExportOptions& options, Findings& findings);
+
+// Makes the program the one that runs when its symbolic dimensions have these sizes: calls are expanded, and shapes
+// are worked out as far as the framework's ops are understood.
+absl::Status SpecializeProgram(const DimSizes& sizes, Program& program, Findings& findings);
+
+// Keeps the forward pass, in inference mode.
+absl::Status MakeInferenceProgram(Program& program, Findings& findings);
+
+}  // namespace preflight
+
+#endif  // LIB_FORMATS_FORMATS_H_
