@@ -1,0 +1,45 @@
+cc_library(
+    name = "memory",
+    srcs = glob(
+        ["*.cc"],
+        exclude = [
+            "*_test.cc",
+            "summary.cc",
+        ],
+    ),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["summary.h"],
+    ),
+    visibility = ["//tools/buf-liveness:__pkg__"],
+    deps = [
+        "//lib/base",
+        "//lib/formats",
+        "//lib/job",
+        "//lib/job:findings",
+        "//lib/program",
+        "//proto:job",
+    ],
+)
+
+cc_library(
+    name = "summary",
+    srcs = ["summary.cc"],
+    hdrs = ["summary.h"],
+    visibility = ["//lib/cli:__pkg__"],
+    deps = [
+        "//lib/base",
+        "//proto:job",
+    ],
+)
+
+cc_test(
+    name = "memory_test",
+    size = "medium",
+    srcs = glob(["*_test.cc"]),
+    deps = [
+        ":memory",
+        "//lib/base",
+        "//lib/testing",
+    ],
+)

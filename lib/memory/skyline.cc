@@ -1,0 +1,125 @@
+#include "lib/memory/skyline.h"
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <numeric>
+#include <queue>
+
+#include "lib/memory/first_fit.h"
+
+namespace preflight {
+namespace {
+
+using Interval = IntervalPicker::Interval;
+
+// Stretches of one height, as a linked list over the sections at which they start.
+class Skyline {
+ public:
+  explicit Skyline(int sections) : sections_(sections), stretches_(sections + 1) { Set({0, sections}, kNoStretch, 0); }
+
+  // The leftmost of the lowest stretches.
+  Interval Lowest() {
+    while (!IsCurrent(queue_.top())) queue_.pop();
+    return {queue_.top().second, stretches_[queue_.top().second].end};
+  }
+
+  int64_t Height(Interval stretch) const { return stretches_[stretch.first].height; }
+
+  int64_t LowerNeighbour(Interval stretch) const {
+    constexpr int64_t kWall = std::numeric_limits<int64_t>::max();
+    const int previous = stretches_[stretch.first].previous;
+    return std::min(previous == kNoStretch ? kWall : stretches_[previous].height,
+                    stretch.end == sections_ ? kWall : stretches_[stretch.end].height);
+  }
+
+  // Raises a part of a stretch, and joins it to neighbours of the same height.
+  void Raise(Interval stretch, Interval part, int64_t height) {
+    const int64_t floor = Height(stretch);
+    int previous = stretches_[stretch.first].previous;
+    if (part.first > stretch.first) {
+      stretches_[stretch.first].end = part.first;
+      previous = stretch.first;
+    } else if (previous != kNoStretch && stretches_[previous].height == height) {
+      stretches_[part.first].end = kNoStretch;
+      part.first = std::exchange(previous, stretches_[previous].previous);
+    }
+    if (part.end < stretch.end) {
+      Set({part.end, stretch.end}, part.first, floor);
+    } else if (part.end < sections_ && stretches_[part.end].height == height) {
+      part.end = std::exchange(stretches_[part.end].end, kNoStretch);
+    }
+    Set(part, previous, height);
+  }
+
+ private:
+  static constexpr int kNoStretch = -1;
+  using Entry = std::pair<int64_t, int>;  // A height, and where the stretch starts.
+
+  struct Stretch {
+    int64_t height = 0;
+    int end = kNoStretch;  // If none starts here.
+    int previous = kNoStretch;
+  };
+
+  bool IsCurrent(Entry entry) const {
+    return stretches_[entry.second].end != kNoStretch && stretches_[entry.second].height == entry.first;
+  }
+
+  void Set(Interval stretch, int previous, int64_t height) {
+    stretches_[stretch.first] = {height, stretch.end, previous};
+    stretches_[stretch.end].previous = stretch.first;
+    queue_.emplace(height, stretch.first);
+  }
+
+  const int sections_;
+  std::vector<Stretch> stretches_;
+  std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue_;  // Has outdated entries too.
+};
+
+}  // namespace
+
+SkylinePlacer::SkylinePlacer(absl::Span<const Item> items)
+    : items_(items), spans_(CutIntoSections()), picker_(spans_), pinned_(PinnedByOffset(items)) {
+  for (const Item& item : items) {
+    if (!item.pin) grain_ = std::gcd(grain_, item.alignment);
+  }
+}
+
+std::vector<Interval> SkylinePlacer::CutIntoSections() {
+  std::vector<int64_t> times;
+  times.reserve(2 * items_.size());
+  for (const Item& item : items_) times.insert(times.end(), {item.lower, item.upper});
+  std::ranges::sort(times);
+  times.erase(std::ranges::unique(times).begin(), times.end());
+  sections_ = std::max(1, static_cast<int>(times.size()) - 1);
+  const auto section = [&](int64_t time) {
+    return static_cast<int>(std::ranges::lower_bound(times, time) - times.begin());
+  };
+  std::vector<Interval> spans;
+  spans.reserve(items_.size());
+  for (const Item& item : items_) spans.push_back({section(item.lower), section(item.upper)});
+  return spans;
+}
+
+std::optional<Placement> SkylinePlacer::Place(absl::Span<const int> ranking) {
+  std::optional<Placement> placement = PlacePinned(items_);
+  picker_.Reset(ranking);
+  Skyline skyline(sections_);
+  for (size_t left = ranking.size(); placement && left > 0;) {
+    const Interval stretch = skyline.Lowest();
+    const int item = picker_.Take(stretch);
+    if (item == IntervalPicker::kNothing) {
+      skyline.Raise(stretch, stretch, skyline.LowerNeighbour(stretch));
+      continue;
+    }
+    const std::optional<int64_t> top = PlaceInFirstGap(items_, item, skyline.Height(stretch), pinned_, *placement);
+    if (!top) return std::nullopt;
+    // No item can start in the padding, and stretches that are level but for it should join.
+    skyline.Raise(stretch, spans_[item], AlignUp(top, grain_).value_or(*top));
+    --left;
+  }
+  return placement;
+}
+
+}  // namespace preflight

@@ -1,0 +1,35 @@
+#ifndef LIB_MEMORY_SKYLINE_H_
+#define LIB_MEMORY_SKYLINE_H_
+
+#include <optional>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "lib/memory/interval_picker.h"
+#include "lib/memory/problem.h"
+
+namespace preflight {
+
+// Fills the arena from the bottom up. The tops of the placed items form a skyline over time. Its lowest stretch gets
+// the best-ranked item that fits within it, or, if none does, is lifted to its lower neighbour.
+class SkylinePlacer {
+ public:
+  explicit SkylinePlacer(absl::Span<const Item> items);
+
+  // `ranking` has every item that is not pinned. Nothing if an address would overflow.
+  std::optional<Placement> Place(absl::Span<const int> ranking);
+
+ private:
+  std::vector<IntervalPicker::Interval> CutIntoSections();
+
+  absl::Span<const Item> items_;
+  int sections_ = 0;  // Time is cut wherever a lifetime starts or ends.
+  std::vector<IntervalPicker::Interval> spans_;
+  IntervalPicker picker_;
+  std::vector<int> pinned_;  // By offset.
+  int64_t grain_ = 0;        // Divides the alignment of every item that is not pinned.
+};
+
+}  // namespace preflight
+
+#endif  // LIB_MEMORY_SKYLINE_H_
