@@ -1,0 +1,18 @@
+cc_library(
+    name = "cli",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*_test.cc"],
+    ),
+    hdrs = glob(["*.h"]),
+    visibility = ["//tools:__subpackages__"],
+    deps = [
+        "//lib/base",
+        "//lib/formats",
+        "//lib/job",
+        "//lib/job:findings",
+        "//lib/memory:summary",
+        "//lib/program",
+        "//proto:job",
+    ],
+)

@@ -1,0 +1,40 @@
+#ifndef LIB_CLI_INPUTS_H_
+#define LIB_CLI_INPUTS_H_
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "lib/program/index.h"
+#include "proto/job.pb.h"
+
+namespace preflight {
+
+// The table that a tool reads in place of a Job, and writes with --format=csv.
+struct CsvFormat {
+  std::function<bool(std::string_view text)> has_header;
+  std::function<absl::Status(std::string_view text, Job& job)> read;
+  std::function<absl::StatusOr<std::string>(const Job& job)> write;
+};
+
+struct InputOptions {
+  std::string tool;
+  std::string format = "auto";  // As --input_format spells it.
+  const CsvFormat* csv = nullptr;
+  int threads = 1;
+};
+
+struct LoadedInputs {
+  std::optional<ProgramIndex> index;  // If there is a program.
+  std::vector<Finding> news;          // What loading has found. Those of other tools are in the Job already.
+};
+
+// Reads files of any format into one valid Job that has no stale result.
+absl::StatusOr<LoadedInputs> LoadInputs(absl::Span<const std::string> paths, const InputOptions& options, Job& job);
+
+}  // namespace preflight
+
+#endif  // LIB_CLI_INPUTS_H_

@@ -1,0 +1,227 @@
+#include "lib/cli/tool.h"
+
+#include <sched.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+
+#include "absl/base/no_destructor.h"
+#include "absl/log/globals.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
+#include "lib/base/output_file.h"
+#include "lib/base/status.h"
+#include "lib/base/wording.h"
+#include "lib/cli/summary.h"
+#include "lib/job/binary_format.h"
+#include "lib/job/merge.h"
+#include "lib/job/print.h"
+
+namespace preflight {
+namespace {
+
+constexpr std::string_view kRelease = "0.1.0";
+
+enum ExitCode : uint8_t { kDone = 0, kAnswerIsNo = 1, kBadInput = 2 };
+
+int UsableCores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+// Never freed: taking a large Job apart would only delay the exit.
+Job& NewJob() {
+  static absl::NoDestructor<google::protobuf::Arena> arena([] {
+    google::protobuf::ArenaOptions options;
+    options.max_block_size = 4 << 20;
+    return options;
+  }());
+  return *google::protobuf::Arena::Create<Job>(arena.get());
+}
+
+void PrintToStandardError(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
+bool StandardOutputIsStandardError() {
+  struct stat out{};
+  struct stat error{};
+  return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &error) == 0 && out.st_dev == error.st_dev &&
+         out.st_ino == error.st_ino;
+}
+
+class FrontEnd {
+ public:
+  explicit FrontEnd(const Tool& tool) : tool_(tool), flags_(tool.flags) {
+    common_.threads = UsableCores();
+    AddCommonFlags();
+  }
+
+  absl::StatusOr<ExitCode> Main(absl::Span<const std::string> arguments) {
+    ASSIGN_OR_RETURN(std::vector<std::string> operands, ParseFlags(arguments, flags_));
+    if (help_ || version_) {
+      RETURN_IF_ERROR(WriteFile(
+          "-",
+          help_ ? Help() : absl::StrCat(tool_.name, " (Preflight) ", kRelease, ", Job format ", kFormatVersion, "\n")));
+      return kDone;
+    }
+    if (operands.empty() && isatty(STDIN_FILENO) != 0) {
+      PrintToStandardError(Help());
+      return kBadInput;
+    }
+    if (tool_.check_flags) RETURN_IF_ERROR(tool_.check_flags(common_));
+    if (std::ranges::count(operands, "-") > 1) return Error("standard input (\"-\") can be read only once");
+
+    Run run = {.flags = common_, .job = NewJob()};
+    RETURN_IF_ERROR(tool_.input == Tool::Input::kTwoPrograms ? LoadSides(operands, run) : LoadMerged(operands, run));
+    if (tool_.run) {
+      RETURN_IF_ERROR(tool_.run(run));
+      Record(run);
+    }
+    RETURN_IF_ERROR(Write(run));
+
+    // A summary has the findings in it, and once on a screen is enough.
+    const bool shown = common_.format == "summary" && !common_.output && !run.text_instead_of_job &&
+                       tool_.input != Tool::Input::kTwoPrograms && StandardOutputIsStandardError();
+    std::string lines;
+    for (const Finding& finding : news_) lines += FindingLine(finding);
+    if (!shown) PrintToStandardError(lines);
+    return std::ranges::count(news_, Finding::ERROR, &Finding::severity) > 0 ? kAnswerIsNo : kDone;
+  }
+
+ private:
+  void AddCommonFlags() {
+    std::vector<std::string> formats = {"text", "binary", "json", "summary"};
+    std::vector<std::string> input_formats = {"auto", "text", "binary", "json", "onnx"};
+    if (tool_.csv) {
+      formats.emplace_back("csv");
+      input_formats.emplace_back("csv");
+    }
+    flags_.push_back(
+        TextFlag("output", "FILE", tool_.writes_job ? "" : "the file to write; - is standard output", common_.output));
+    if (tool_.writes_job) flags_.push_back(ChoiceFlag("format", formats, "", common_.format));
+    flags_.push_back(ChoiceFlag("input_format", input_formats, "", common_.input_format));
+    flags_.push_back({"threads", "N", "", [this](std::string_view value) {
+                        const bool valid = absl::SimpleAtoi(value, &common_.threads) && common_.threads >= 1;
+                        return valid ? absl::OkStatus() : Error(Quoted(value), " is not a whole number from 1 up");
+                      }});
+    flags_.push_back({"effort", "X", "", [this](std::string_view value) {
+                        const bool valid =
+                            absl::SimpleAtod(value, &common_.effort) && common_.effort >= 0 && common_.effort <= 1e6;
+                        return valid ? absl::OkStatus() : Error(Quoted(value), " is not a number from 0 to 1000000");
+                      }});
+    flags_.push_back({"time_limit", "10s", "", [this](std::string_view value) {
+                        absl::Duration& limit = common_.time_limit.emplace();
+                        const bool valid = absl::ParseDuration(absl::StrReplaceAll(value, {{" ", ""}}), &limit) &&
+                                           limit >= absl::ZeroDuration();
+                        return valid ? absl::OkStatus()
+                                     : Error(Quoted(value), " is not a time such as 500ms, 10s or 2m");
+                      }});
+    flags_.push_back(SwitchFlag("help", "", help_));
+    flags_.push_back(SwitchFlag("version", "", version_));
+  }
+
+  std::string Help() const {
+    std::string common = "Common flags:";
+    size_t line_start = 0;
+    for (const Flag& flag : absl::MakeSpan(flags_).subspan(tool_.flags.size())) {
+      if (!flag.help.empty()) continue;
+      const std::string shown = absl::StrCat(" --", flag.name, flag.placeholder.empty() ? "" : "=", flag.placeholder);
+      if (common.size() - line_start + shown.size() > 80) {
+        line_start = common.size() + 1;
+        common += "\n ";
+      }
+      common += shown;
+    }
+    const std::string own = FlagHelp(flags_);
+    return absl::StrCat("Usage: ", tool_.name, " ", tool_.usage, "\n\n", own, own.empty() ? "" : "\n", "Examples:\n  ",
+                        absl::StrReplaceAll(tool_.examples, {{"\n", "\n  "}}), "\n\n", common,
+                        "\nExit: 0 done, 1 the answer is not yes, 2 bad usage or bad input.\n");
+  }
+
+  absl::StatusOr<LoadedInputs> Load(absl::Span<const std::string> paths, Job& job) {
+    const InputOptions options = {tool_.name, common_.input_format, tool_.csv ? &*tool_.csv : nullptr, common_.threads};
+    ASSIGN_OR_RETURN(LoadedInputs loaded, LoadInputs(paths, options, job));
+    if (tool_.input != Tool::Input::kAnyJob && !job.has_program()) {
+      return Error(paths.back() == "-" ? "standard input" : paths.back(), ": the Job has no program");
+    }
+    news_.insert(news_.end(), loaded.news.begin(), loaded.news.end());
+    return loaded;
+  }
+
+  absl::Status LoadMerged(std::vector<std::string> operands, Run& run) {
+    if (operands.empty()) operands.emplace_back("-");
+    ASSIGN_OR_RETURN(LoadedInputs loaded, Load(operands, run.job));
+    index_ = std::move(loaded.index);
+    if (index_) run.index = &*index_;
+    return absl::OkStatus();
+  }
+
+  absl::Status LoadSides(const std::vector<std::string>& operands, Run& run) {
+    if (operands.size() != 2) return Error("it takes two inputs, not ", operands.size(), "; \"-\" is standard input");
+    for (const std::string& path : operands) {
+      Job job;
+      RETURN_IF_ERROR(Load({path}, job).status());
+      run.sides.push_back({path == "-" ? "standard input" : path, std::move(*job.mutable_program())});
+    }
+    return absl::OkStatus();
+  }
+
+  // Stores the run's findings in the Job, and drops what the run has made stale.
+  void Record(Run& run) {
+    const auto own =
+        std::ranges::stable_partition(news_, [this](const Finding& finding) { return finding.tool() != tool_.name; });
+    std::vector<Finding> findings(own.begin(), own.end());
+    news_.erase(own.begin(), own.end());
+    findings.insert(findings.end(), run.findings.all().begin(), run.findings.all().end());
+    if (tool_.subject == Subject::kProgram)
+      std::ranges::move(DropStaleResults(tool_.name, run.job), std::back_inserter(news_));
+    std::ranges::move(ReplaceFindings(tool_.name, tool_.subject, findings, run.job), std::back_inserter(news_));
+  }
+
+  absl::StatusOr<std::string> Print(Job& job) const {
+    job.set_format_version(kFormatVersion);
+    if (common_.format == "binary") return PrintBinaryJob(job);
+    if (common_.format == "json") return PrintJsonJob(job);
+    if (common_.format == "summary") return SummarizeJob(job);
+    if (common_.format == "csv" && tool_.csv) return tool_.csv->write(job);
+    return PrintTextJob(job);
+  }
+
+  absl::Status Write(Run& run) const {
+    if (run.text_instead_of_job) return WriteFile("-", *run.text_instead_of_job);
+    if (!tool_.writes_job) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const std::string bytes, Print(run.job));
+    return WriteFile(common_.output.value_or("-"), bytes);
+  }
+
+  const Tool& tool_;
+  std::vector<Flag> flags_;
+  CommonFlags common_;
+  bool help_ = false;
+  bool version_ = false;
+  std::optional<ProgramIndex> index_;
+  std::vector<Finding> news_;  // What this run has found, under any tool's name.
+};
+
+}  // namespace
+
+int RunTool(int argc, char** argv, const Tool& tool) {
+  // A failed write is then an error that OutputFile sees, and cleans up after.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  // Protobuf logs what it also reports.
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
+  absl::StatusOr<ExitCode> code;
+  try {
+    code = FrontEnd(tool).Main(std::vector<std::string>(argv + 1, argv + argc));
+  } catch (const std::bad_alloc&) {
+    code = Error("out of memory");
+  }
+  if (code.ok()) return *code;
+  PrintToStandardError(absl::StrCat(tool.name, ": error: ", code.status().message(), "\n"));
+  return kBadInput;
+}
+
+}  // namespace preflight

@@ -1,0 +1,6 @@
+cc_binary(
+    name = "prog-import",
+    srcs = ["main.cc"],
+    visibility = ["//visibility:public"],
+    deps = ["//lib/cli"],
+)

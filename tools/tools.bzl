@@ -1,0 +1,12 @@
+"""The list of tools, for the rules that install, show and test them all."""
+
+TOOLS = ["//tools/" + name for name in [
+    "buf-liveness",
+    "prog-clone",
+    "prog-diff",
+    "prog-export",
+    "prog-import",
+    "prog-rename",
+]]
+
+TOOL_PATHS = ["$(rootpath %s)" % tool for tool in TOOLS]
