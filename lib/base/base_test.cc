@@ -1,9 +1,11 @@
+#include <csignal>
 #include <filesystem>
 
 #include "lib/base/checked.h"
 #include "lib/base/checksum.h"
 #include "lib/base/csv.h"
 #include "lib/base/encoding.h"
+#include "lib/base/last_resort.h"
 #include "lib/base/output_file.h"
 #include "lib/base/units.h"
 #include "lib/base/wording.h"
@@ -83,8 +85,8 @@ TEST(CsvTest, TextStaysTextAndComesBack) {
 }
 
 TEST(CsvTest, ReadsNumbersAsSpreadsheetsShowThem) {
-  for (const char* cell :
-       {"1024000", "+1024000", "1024000.0", "1,024,000", "1.024.000", "1 024 000", "10,24,000", "1024e3"}) {
+  for (const char* cell : {"1024000", "+1024000", "1024000.0", "1,024,000", "1.024.000", "1 024 000", "10,24,000",
+                           "1024e3", "1.024000000000000000e+06"}) {
     EXPECT_EQ(ParseCsvInteger(cell, ',').value_or(-1), 1024000) << cell;
   }
   EXPECT_EQ(*ParseCsvInteger("1,024", ','), 1024);
@@ -93,6 +95,17 @@ TEST(CsvTest, ReadsNumbersAsSpreadsheetsShowThem) {
   EXPECT_THAT(ParseCsvInteger("1.2E+09", ','), FailsWith("rounded"));
   EXPECT_THAT(ParseCsvInteger("1.5", ','), FailsWith("not a whole number"));
   EXPECT_THAT(ParseCsvInteger("99999999999999999999", ','), FailsWith("64 bits"));
+}
+
+TEST(LastResortDeathTest, ACrashThatAnInputIsToBlameForIsBadInput) {
+  const auto crash = [](bool blamed) {
+    InstallLastResorts("tool");
+    std::optional<CrashBlame> blame;
+    if (blamed) blame.emplace("it crashes on ", "Op", "n1");
+    std::raise(SIGFPE);
+  };
+  EXPECT_EXIT(crash(true), ::testing::ExitedWithCode(2), "tool: error: it crashes on Op n1");
+  EXPECT_EXIT(crash(false), ::testing::KilledBySignal(SIGFPE), "");
 }
 
 TEST(OutputFileTest, LeavesNothingUntilCommitted) {

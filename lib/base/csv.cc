@@ -104,23 +104,32 @@ absl::StatusOr<int64_t> ParseCsvInteger(std::string_view cell, char separator) {
   static constexpr LazyRE2 kWhole = {R"((-?\d+)(?:[.,]0{1,2}|[.,]0{4,}|\.000)?)"};
   static constexpr LazyRE2 kGrouped = {
       R"((-?[1-9]\d{0,2}(?:(?:,\d{2})*(?:,\d{3})+|(?:\.\d{3})+|(?:[ '_\x{A0}\x{202F}\x{2019}]\d{3})+))(?:[.,]0{1,2})?)"};
-  static constexpr LazyRE2 kPower = {R"((-?\d+)[eE]\+?(\d{1,2}))"};
-  static constexpr LazyRE2 kScientific = {R"(-?\d+([.,]\d+)?[eE]\+?\d+)"};
+  static constexpr LazyRE2 kScientific = {R"((-?\d+)(?:[.,](\d+))?([eE])\+?(\d{1,3}))"};
   static constexpr LazyRE2 kNotDigit = {R"([^-\d])"};
 
   std::string digits;
-  int zeros = 0;
+
   if (std::string mark; RE2::FullMatch(cell, *kAmbiguous, &mark) && (mark == "." || separator == ';')) {
     return Error(Quoted(cell), " could be thousands or a fraction; write it in digits alone");
   }
-  if (RE2::FullMatch(cell, *kWhole, &digits) || RE2::FullMatch(cell, *kGrouped, &digits) ||
-      (cell.find('E') == std::string_view::npos && RE2::FullMatch(cell, *kPower, &digits, &zeros))) {
-    RE2::GlobalReplace(&digits, *kNotDigit, "");
-    if (absl::SimpleAtoi(digits + std::string(zeros, '0'), &number)) return number;
-    return Error(Quoted(cell), " does not fit in 64 bits");
+  std::string fraction;
+  std::string letter;
+  size_t exponent = 0;
+  if (RE2::FullMatch(cell, *kScientific, &digits, &fraction, &letter, &exponent)) {
+    // People type "1e6". It is programs that write "1.05E+06" for a number that has more digits.
+    const bool typed = letter == "e" && cell.find('+') == std::string_view::npos;
+    if (exponent > fraction.size() && !typed)
+      return Error(Quoted(cell), " may have been rounded; write all its digits");
+    if (fraction.find_first_not_of('0', exponent) != std::string::npos)
+      return Error(Quoted(cell), " is not a whole number");
+    fraction.resize(exponent, '0');
+    digits += fraction;
+  } else if (!RE2::FullMatch(cell, *kWhole, &digits) && !RE2::FullMatch(cell, *kGrouped, &digits)) {
+    return Error(Quoted(cell), " is not a whole number");
   }
-  if (RE2::FullMatch(cell, *kScientific)) return Error(Quoted(cell), " may have been rounded; write all its digits");
-  return Error(Quoted(cell), " is not a whole number");
+  RE2::GlobalReplace(&digits, *kNotDigit, "");
+  if (absl::SimpleAtoi(digits, &number)) return number;
+  return Error(Quoted(cell), " does not fit in 64 bits");
 }
 
 }  // namespace preflight

@@ -15,8 +15,11 @@ namespace {
 using std::string_view_literals::operator""sv;
 
 constexpr char kDosEndOfFile = '\x1A';
+constexpr char kEscape = '\x1B';
 
-bool IsTextByte(char byte) { return !absl::ascii_iscntrl(byte) || absl::ascii_isspace(byte) || byte == kDosEndOfFile; }
+bool IsTextByte(char byte) {
+  return !absl::ascii_iscntrl(byte) || absl::ascii_isspace(byte) || byte == kDosEndOfFile || byte == kEscape;
+}
 
 // The encoding's name, or null if the text has one byte for each ASCII character.
 const char* WideEncoding(std::string_view head) {

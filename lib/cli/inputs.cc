@@ -46,7 +46,11 @@ class Loader {
  public:
   Loader(const InputOptions& options, Job& job) : options_(options), job_(job) {}
 
-  std::vector<Finding>& news() { return news_; }
+  std::vector<Finding> TakeNews() {
+    for (const Finding& finding : own_.all()) news_.emplace_back(finding).set_tool(options_.tool);
+    return std::move(news_);
+  }
+
   bool read_csv() const { return read_csv_; }
 
   absl::Status Load(const InputFile& file) {
@@ -93,24 +97,20 @@ class Loader {
     ASSIGN_OR_RETURN(DecodedText text, ReadText(file));
     const std::string_view content = AfterComments(text.utf8);
     if (content.empty()) return Empty(file);
-    if (text.guessed) {
-      Findings guess;
-      guess.Note("guessed-encoding", file.name(), " is not Unicode, and was read as Windows-1252");
-      news_.push_back(guess.all()[0]);
-      news_.back().set_tool(options_.tool);
-    }
+    if (text.guessed) own_.Note("guessed-encoding", file.name(), " is not Unicode, and was read as Windows-1252");
     const std::string format = TextFormatOf(content);
     if (format == "json") return ParseJsonJob(text.utf8, job_);
     if (format == "text") return ParseTextJob(std::move(text.utf8), job_);
     read_csv_ = true;
     const JobPart part(job_);
-    RETURN_IF_ERROR(options_.csv->read(text.utf8, *part));
+    RETURN_IF_ERROR(options_.csv->read(text.utf8, *part, own_));
     return MergeJob(*part, job_);
   }
 
   const InputOptions& options_;
   Job& job_;
   std::vector<Finding> news_;
+  Findings own_;  // What the running tool has to say about its inputs.
   bool read_csv_ = false;
 };
 
@@ -130,7 +130,7 @@ absl::StatusOr<LoadedInputs> LoadInputs(absl::Span<const std::string> paths, con
       return Error(file.name(), ": the inputs have both a program and a CSV of buffers; give one of them");
     }
   }
-  loaded.news = std::move(loader.news());
+  loaded.news = loader.TakeNews();
   std::ranges::move(DropStaleResults(options.tool, job), std::back_inserter(loaded.news));
   return loaded;
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "lib/job/findings.h"
 #include "lib/program/index.h"
 #include "proto/job.pb.h"
 
@@ -16,7 +17,7 @@ namespace preflight {
 // The table that a tool reads in place of a Job, and writes with --format=csv.
 struct CsvFormat {
   std::function<bool(std::string_view text)> has_header;
-  std::function<absl::Status(std::string_view text, Job& job)> read;
+  std::function<absl::Status(std::string_view text, Job& job, Findings& findings)> read;
   std::function<absl::StatusOr<std::string>(const Job& job)> write;
 };
 

@@ -12,6 +12,7 @@
 #include "absl/log/globals.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
+#include "lib/base/last_resort.h"
 #include "lib/base/output_file.h"
 #include "lib/base/status.h"
 #include "lib/base/wording.h"
@@ -82,11 +83,14 @@ class FrontEnd {
     RETURN_IF_ERROR(Write(run));
 
     // A summary has the findings in it, and once on a screen is enough.
-    const bool shown = common_.format == "summary" && !common_.output && !run.text_instead_of_job &&
-                       tool_.input != Tool::Input::kTwoPrograms && StandardOutputIsStandardError();
+    const bool shown =
+        common_.format == "summary" && !common_.output && !run.text_instead_of_job && StandardOutputIsStandardError();
     std::string lines;
-    for (const Finding& finding : news_) lines += FindingLine(finding);
-    if (!shown) PrintToStandardError(lines);
+    for (const Finding& finding : news_) {
+      const bool in_job = tool_.input != Tool::Input::kTwoPrograms || finding.tool() == tool_.name;
+      if (!shown || !in_job) lines += FindingLine(finding);
+    }
+    PrintToStandardError(lines);
     return std::ranges::count(news_, Finding::ERROR, &Finding::severity) > 0 ? kAnswerIsNo : kDone;
   }
 
@@ -161,9 +165,9 @@ class FrontEnd {
   absl::Status LoadSides(const std::vector<std::string>& operands, Run& run) {
     if (operands.size() != 2) return Error("it takes two inputs, not ", operands.size(), "; \"-\" is standard input");
     for (const std::string& path : operands) {
-      Job job;
+      Job& job = NewJob();
       RETURN_IF_ERROR(Load({path}, job).status());
-      run.sides.push_back({path == "-" ? "standard input" : path, std::move(*job.mutable_program())});
+      run.sides.push_back({path == "-" ? "standard input" : path, *job.mutable_program()});
     }
     return absl::OkStatus();
   }
@@ -175,7 +179,7 @@ class FrontEnd {
     std::vector<Finding> findings(own.begin(), own.end());
     news_.erase(own.begin(), own.end());
     findings.insert(findings.end(), run.findings.all().begin(), run.findings.all().end());
-    if (tool_.subject == Subject::kProgram)
+    if (tool_.subject == Subject::kProgram && !run.text_instead_of_job)
       std::ranges::move(DropStaleResults(tool_.name, run.job), std::back_inserter(news_));
     std::ranges::move(ReplaceFindings(tool_.name, tool_.subject, findings, run.job), std::back_inserter(news_));
   }
@@ -213,12 +217,8 @@ int RunTool(int argc, char** argv, const Tool& tool) {
   std::signal(SIGXFSZ, SIG_IGN);
   // Protobuf logs what it also reports.
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
-  absl::StatusOr<ExitCode> code;
-  try {
-    code = FrontEnd(tool).Main(std::vector<std::string>(argv + 1, argv + argc));
-  } catch (const std::bad_alloc&) {
-    code = Error("out of memory");
-  }
+  InstallLastResorts(tool.name);
+  const absl::StatusOr<ExitCode> code = FrontEnd(tool).Main(std::vector<std::string>(argv + 1, argv + argc));
   if (code.ok()) return *code;
   PrintToStandardError(absl::StrCat(tool.name, ": error: ", code.status().message(), "\n"));
   return kBadInput;

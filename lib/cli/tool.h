@@ -33,7 +33,7 @@ struct Run {
   // One operand of a tool that compares.
   struct Side {
     std::string name;
-    Program program;
+    Program& program;
   };
 
   const CommonFlags& flags;

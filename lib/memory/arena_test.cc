@@ -19,7 +19,7 @@ class ArenaTest : public ::testing::Test {
   absl::Status Plan(std::string_view csv) {
     job.Clear();
     findings = {};
-    RETURN_IF_ERROR(ReadBufferCsv(csv, *job.mutable_memory_plan()));
+    RETURN_IF_ERROR(ReadBufferCsv(csv, *job.mutable_memory_plan(), findings));
     return PlanMemory(options, job, findings);
   }
 
@@ -89,6 +89,12 @@ TEST_F(ArenaTest, ACsvComesBackWithItsOwnColumns) {
       Plan("Trace of step 3\n\nBuffer ID;hint;Start;End;Size (bytes);note\n# comment\n#1;-1;0;2;1 024;=x\n;;;;;\n"));
   EXPECT_EQ(plan().buffers(0).upper(), 3);
   EXPECT_EQ(WriteBufferCsv(plan()), "Buffer ID,hint,Start,End,Size (bytes),note,offset\n#1,-1,0,2,1024,'=x,0\n");
+}
+
+TEST_F(ArenaTest, OnlyALastRowThatAddsUpIsATotal) {
+  ASSERT_OK(Plan("id,lower,upper,size\na,0,1,1\nb,0,1,2\ntotal,0,1,3\nTotal,0,3,6\n"));
+  EXPECT_EQ(plan().peak_live_bytes(), 6);
+  EXPECT_THAT(LinesOf(findings), ElementsAre(HasSubstr("line 5 is taken for a total")));
 }
 
 TEST_F(ArenaTest, ABadCsvGetsItsLineAndCause) {

@@ -188,6 +188,19 @@ bool IsNoRow(const Header& header, const std::vector<std::string>& cells) {
   return !has_size || header.columns[0] != Column::kId || cells[0].starts_with("# ");
 }
 
+// A spreadsheet's last row: it is called a total, and its size is the sum of those above.
+bool IsTotal(const Sheet& sheet, const std::vector<std::string>& cells, const MemoryPlan& plan) {
+  static constexpr LazyRE2 kLabel = {"(?i)(grand )?totals?:?"};
+  const auto cell = [&](Column column) {
+    const size_t i = std::ranges::find(sheet.header.columns, column) - sheet.header.columns.begin();
+    return i < cells.size() ? std::string_view(cells[i]) : "";
+  };
+  if (plan.buffers_size() < 2 || !RE2::FullMatch(cell(Column::kId), *kLabel)) return false;
+  std::optional<int64_t> sum = 0;
+  for (const Buffer& buffer : plan.buffers()) sum = CheckedAdd(sum, buffer.size());
+  return ParseCsvInteger(cell(Column::kSize), sheet.separator).value_or(-1) == sum;
+}
+
 std::string CellOf(const Buffer& buffer, Column column, int64_t end_shift) {
   const auto number = [](bool present, int64_t value) { return present ? absl::StrCat(value) : ""; };
   switch (column) {
@@ -215,7 +228,7 @@ std::string CellOf(const Buffer& buffer, Column column, int64_t end_shift) {
 
 bool HasBufferHeader(std::string_view text) { return FindHeader(text).header.Score() >= std::ssize(kRequired) - 1; }
 
-absl::Status ReadBufferCsv(std::string_view text, MemoryPlan& plan) {
+absl::Status ReadBufferCsv(std::string_view text, MemoryPlan& plan, Findings& findings) {
   const Sheet sheet = FindHeader(text);
   if (sheet.header.Score() == 0)
     return Error("line 1: it is not a Job, and has no CSV header with id, lower, upper and size");
@@ -230,6 +243,10 @@ absl::Status ReadBufferCsv(std::string_view text, MemoryPlan& plan) {
     ASSIGN_OR_RETURN(const bool has_row, reader.Next(cells));
     if (!has_row) return absl::OkStatus();
     if (IsNoRow(sheet.header, cells)) continue;
+    if (std::vector<std::string> next; IsTotal(sheet, cells, plan) && !CsvReader(reader).Next(next).value_or(true)) {
+      findings.Note("total-row", "line ", reader.line(), " is taken for a total, and not for a buffer");
+      continue;
+    }
     Buffer& buffer = *plan.add_buffers();
     absl::Status status = ReadRow(sheet, cells, buffer);
     if (const auto [entry, is_new] = line_of_id.try_emplace(buffer.id(), reader.line()); status.ok() && !is_new) {

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "lib/job/findings.h"
 #include "proto/memory_plan.pb.h"
 
 namespace preflight {
@@ -15,7 +16,7 @@ namespace preflight {
 bool HasBufferHeader(std::string_view text);
 
 // Adds the buffers and the header to `plan`. A failure names the line and the column.
-absl::Status ReadBufferCsv(std::string_view text, MemoryPlan& plan);
+absl::Status ReadBufferCsv(std::string_view text, MemoryPlan& plan, Findings& findings);
 
 // The columns that the buffers came with, and their offsets.
 std::string WriteBufferCsv(const MemoryPlan& plan);

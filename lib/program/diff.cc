@@ -314,11 +314,12 @@ class Differ {
 
 }  // namespace
 
-absl::Status DiffPrograms(Program a, Program b, const DiffOptions& options, Findings& findings) {
+absl::Status DiffPrograms(Program& a, Program& b, const DiffOptions& options, Findings& findings) {
   Differ differ(options, /*inferred_types=*/a.source().format() == Source::ONNX && b.source().format() == Source::ONNX);
   RETURN_IF_ERROR(Normalize(a, options.ignore_names));
   RETURN_IF_ERROR(Normalize(b, options.ignore_names));
   if (options.ignore_names) RETURN_IF_ERROR(AdoptNames(a, b));
+  if (a.SerializeAsString() == b.SerializeAsString()) return absl::OkStatus();
   differ.CompareBlocks(a, b, "");
   const std::vector<Difference> differences = std::move(differ).Take();
   for (const auto& [code, message] : absl::MakeSpan(differences).subspan(0, options.most_listed))

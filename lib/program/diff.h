@@ -18,8 +18,8 @@ struct DiffOptions {
 };
 
 // Makes an ERROR finding of each thing that differs between two valid programs, but for where they came from and the
-// order of values and attributes.
-absl::Status DiffPrograms(Program a, Program b, const DiffOptions& options, Findings& findings);
+// order of values and attributes. It rearranges both programs to compare them.
+absl::Status DiffPrograms(Program& a, Program& b, const DiffOptions& options, Findings& findings);
 
 }  // namespace preflight
 

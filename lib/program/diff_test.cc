@@ -15,7 +15,7 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
 
-std::vector<std::string> Diff(const Program& a, const Program& b, bool ignore_names) {
+std::vector<std::string> Diff(Program a, Program b, bool ignore_names) {
   Findings findings;
   EXPECT_EQ(MessageOf(DiffPrograms(a, b, {.ignore_names = ignore_names}, findings)), "");
   return LinesOf(findings);

@@ -30,7 +30,9 @@ struct Mention {
 
   bool reads() const { return place.spelling == READS; }
   bool writes() const { return place.spelling == WRITES; }
-  bool frees() const { return place.field->containing_type() == Op::descriptor(); }
+  bool frees() const {
+    return place.field->number() == Op::kFreesFieldNumber && place.field->containing_type() == Op::descriptor();
+  }
   // Null unless the name is an op's operand, or its result.
   const Operand* operand() const { return google::protobuf::DynamicCastMessage<Operand>(place.message); }
   const Result* result() const {

@@ -29,10 +29,43 @@ std::vector<std::string> SplitPair(std::string_view line) {
   return {std::string(line)};
 }
 
-bool IsHeader(const NamePair& pair) {
-  static constexpr LazyRE2 kFrom = {"(?i)(old|from|source|before)([ _]?name)?"};
-  static constexpr LazyRE2 kTo = {"(?i)(new|to|target|after)([ _]?name)?"};
-  return RE2::FullMatch(pair.from, *kFrom) && RE2::FullMatch(pair.to, *kTo);
+// The columns of the old and the new names, if one of the first lines says which they are.
+struct MapHeader {
+  int64_t line = 0;
+  char separator = ',';
+  size_t from = 0;
+  size_t to = 0;
+};
+
+std::optional<MapHeader> FindMapHeader(absl::Span<const std::string_view> lines, const ProgramIndex& index) {
+  constexpr size_t kMostLinesAbove = 10;
+  static constexpr LazyRE2 kFrom = {"(?i)(old|from|before|original)([ _]?names?)?"};
+  static constexpr LazyRE2 kTo = {"(?i)(new|to|after|renamed)([ _]?names?)?"};
+  std::vector<std::string> cells;
+  const auto column = [&](const RE2& title) -> size_t {
+    return std::ranges::find_if(cells, [&](const std::string& cell) { return RE2::FullMatch(cell, title); }) -
+           cells.begin();
+  };
+  for (size_t i = 0; i < std::min(lines.size(), kMostLinesAbove); ++i) {
+    for (const char separator : {'\t', ',', ';', ' '}) {
+      if (lines[i].starts_with('#') || !CsvReader(lines[i], separator).Next(cells).value_or(false)) continue;
+      const MapHeader header = {static_cast<int64_t>(i) + 1, separator, column(*kFrom), column(*kTo)};
+      if (std::max(header.from, header.to) == cells.size()) continue;
+      // The user may mean to rename a value that is called "old".
+      if (std::ranges::count(index.values(), cells[header.from], &ValueNode::name) == 0) return header;
+    }
+  }
+  return std::nullopt;
+}
+
+// As SplitPair, for a line below a header.
+std::vector<std::string> SplitByHeader(std::string_view line, const MapHeader& header) {
+  std::vector<std::string> cells;
+  const absl::StatusOr<bool> has_cells = CsvReader(line, header.separator).Next(cells);
+  if (has_cells.ok() && !*has_cells) return {};
+  cells.resize(std::max({cells.size(), header.from + 1, header.to + 1}));
+  if (!has_cells.ok() || cells[header.from].empty() || cells[header.to].empty()) return {std::string(line)};
+  return {cells[header.from], cells[header.to]};
 }
 
 std::string MapCell(std::string_view name) {
@@ -54,7 +87,7 @@ absl::StatusOr<NewNames> ApplyNameRule(const NameRule& rule, const ProgramIndex&
   ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(*rule.map));
   ASSIGN_OR_RETURN(const DecodedText text, At(file.name(), ReadText(file)));
   if (text.guessed) findings.Note("guessed-encoding", file.name(), " is not Unicode, and was read as Windows-1252");
-  ASSIGN_OR_RETURN(const std::vector<NamePair> map, At(file.name(), ParseNameMap(text.utf8)));
+  ASSIGN_OR_RETURN(const std::vector<NamePair> map, At(file.name(), ParseNameMap(text.utf8, index)));
   return NamesFromMap(map, index, findings);
 }
 
@@ -88,15 +121,15 @@ absl::StatusOr<NewNames> NamesFromPattern(const std::string& pattern, const std:
   return names;
 }
 
-absl::StatusOr<std::vector<NamePair>> ParseNameMap(std::string_view text) {
+absl::StatusOr<std::vector<NamePair>> ParseNameMap(std::string_view text, const ProgramIndex& index) {
   std::vector<NamePair> map;
   absl::flat_hash_map<std::string, size_t> position;
-  int64_t number = 0;
-  for (std::string_view line : absl::StrSplit(text, '\n')) {
-    ++number;
-    line = absl::StripAsciiWhitespace(line);
+  const std::vector<std::string_view> lines = absl::StrSplit(text, '\n');
+  const std::optional<MapHeader> header = FindMapHeader(lines, index);
+  for (int64_t number = header ? header->line + 1 : 1; number <= std::ssize(lines); ++number) {
+    const std::string_view line = absl::StripAsciiWhitespace(lines[number - 1]);
     if (line.starts_with('#') || (number == 1 && line.size() == 5 && line.starts_with("sep="))) continue;
-    const std::vector<std::string> cells = SplitPair(line);
+    const std::vector<std::string> cells = header ? SplitByHeader(lines[number - 1], *header) : SplitPair(line);
     if (cells.empty()) continue;
     if (cells.size() != 2) return Error("line ", number, ": ", Quoted(line), " is not two names, the old and the new");
     const NamePair pair = {cells[0], cells[1], number};
@@ -124,7 +157,7 @@ NewNames NamesFromMap(const std::vector<NamePair>& map, const ProgramIndex& inde
   }
   std::vector<std::string> unmatched;
   for (size_t i = 0; i < map.size(); ++i) {
-    if (!matched[i] && !IsHeader(map[i])) unmatched.push_back(map[i].from);
+    if (!matched[i]) unmatched.push_back(map[i].from);
   }
   if (!unmatched.empty()) {
     findings.Warning("no-match", "the map has ", QuotedList(unmatched), ", which the program does not",

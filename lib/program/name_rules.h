@@ -36,10 +36,11 @@ struct NamePair {
   int64_t line = 0;
 };
 
-// Two columns, parted by a tab, a comma, a semicolon or spaces. Lines that start with "#" are comments.
-absl::StatusOr<std::vector<NamePair>> ParseNameMap(std::string_view text);
+// Two columns, parted by a tab, a comma, a semicolon or spaces. Lines that start with "#" are comments. Under a header
+// such as "old,new" the columns may be in any order, with others between them.
+absl::StatusOr<std::vector<NamePair>> ParseNameMap(std::string_view text, const ProgramIndex& index);
 
-// An old name that no value has is a warning, unless it is a header such as "old,new".
+// An old name that no value has is a warning.
 NewNames NamesFromMap(const std::vector<NamePair>& map, const ProgramIndex& index, Findings& findings);
 
 // Each name that changes, once, in the form that ParseNameMap reads.

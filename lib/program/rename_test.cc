@@ -15,6 +15,7 @@ namespace preflight {
 namespace {
 
 using ::testing::ElementsAre;
+using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
 absl::Status RenameBy(const std::vector<NamePair>& map, Program& program, bool merge = false) {
@@ -150,16 +151,22 @@ TEST(NameRulesTest, APatternReplacesItsFirstMatch) {
   EXPECT_THAT(NamesFromPattern("^b$", "", IndexOf(program), findings), FailsWith("empty name"));
 }
 
+std::string PairsOf(std::string_view text, std::string_view program_text = "") {
+  const Program program = ParseProgram(program_text);
+  const absl::StatusOr<std::vector<NamePair>> map = ParseNameMap(text, IndexOf(program));
+  std::string pairs = MessageOf(map);
+  for (const NamePair& pair : map.value_or(std::vector<NamePair>()))
+    absl::StrAppend(&pairs, pair.from, ">", pair.to, "|");
+  return pairs;
+}
+
 TEST(NameRulesTest, AMapIsReadAsPeopleTypeIt) {
-  std::vector<std::string> pairs;
-  const std::vector<NamePair> map = ParseNameMap("# note\na,b\r\n\nc d\te\n  f   g \n\"h,i\",j,,\n,\nk;l\na,b").value();
-  for (const NamePair& pair : map) {
-    pairs.push_back(pair.from + ">" + pair.to);
-  }
-  EXPECT_THAT(pairs, ElementsAre("a>b", "c d>e", "f>g", "h,i>j", "k>l"));
-  EXPECT_THAT(ParseNameMap("a b\nc"), FailsWith("line 2"));
-  EXPECT_THAT(ParseNameMap("a b\na c"), FailsWith("\"b\" on line 1"));
-  EXPECT_THAT(ParseNameMap("# nothing"), FailsWith("no names"));
+  EXPECT_EQ(PairsOf("# note\na,b\r\n\nc d\te\n  f   g \n\"h,i\",j,,\n,\nk;l\na,b"), "a>b|c d>e|f>g|h,i>j|k>l|");
+  EXPECT_EQ(PairsOf("Names for v2\nNew name;why;Old name\nb;typo;a\n"), "a>b|");
+  EXPECT_EQ(PairsOf("old,new\na,b", "inputs: 'old'"), "old>new|a>b|");
+  EXPECT_THAT(PairsOf("a b\nc"), HasSubstr("line 2"));
+  EXPECT_THAT(PairsOf("a b\na c"), HasSubstr("\"b\" on line 1"));
+  EXPECT_THAT(PairsOf("# nothing"), HasSubstr("no names"));
 }
 
 TEST(RenamePropertyTest, TheInverseUndoesARenameAndOnlyNamesDiffer) {
@@ -180,7 +187,9 @@ TEST(RenamePropertyTest, TheInverseUndoesARenameAndOnlyNamesDiffer) {
     Program program = original;
     ASSERT_OK(RenameBy(forth, program)) << seed;
     Findings differences;
-    ASSERT_OK(DiffPrograms(original, program, {.ignore_names = true}, differences));
+    Program before = original;
+    Program after = program;
+    ASSERT_OK(DiffPrograms(before, after, {.ignore_names = true}, differences));
     ASSERT_THAT(LinesOf(differences), IsEmpty()) << seed;
     ASSERT_OK(RenameBy(back, program)) << seed;
     ASSERT_EQ(program.SerializeAsString(), original.SerializeAsString()) << seed;

@@ -11,43 +11,43 @@ namespace {
 int Main(int argc, char** argv) {
   PlanOptions options;
   std::string free;
-  return RunTool(argc, argv,
-                 {
-                     .name = "buf-liveness",
-                     .usage = "[FILE...]\n"
-                              "Plans the memory of a program, or of a CSV of id,lower,upper,size.",
-                     .examples = "buf-liveness model.onnx --dim=batch=8 --budget=16GiB --format=summary\n"
-                                 "buf-liveness buffers.csv --format=csv > placed.csv",
-                     .flags =
-                         {
-                             CountsFlag("dim", "the size of a symbolic dimension; repeatable", options.dims),
-                             ShapesFlag("shape", "the shape of a value; repeatable", options.shapes),
-                             SizeFlag("budget", "stop at a plan that fits; exit 1 if there is none", options.budget),
-                             SizeFlag("reserve", "memory to keep free within the budget", options.reserve),
-                             SizeFlag("alignment", "of each offset: 64 for a program, 1 for a CSV", options.alignment),
-                             ChoiceFlag("free", {"last_use", "eager"}, "when a buffer dies", free),
-                         },
-                     .input = Tool::Input::kAnyJob,
-                     .subject = Subject::kMemoryPlan,
-                     .csv =
-                         CsvFormat{
-                             .has_header = HasBufferHeader,
-                             .read = [](std::string_view text,
-                                        Job& job) { return ReadBufferCsv(text, *job.mutable_memory_plan()); },
-                             .write = [](const Job& job) { return WriteBufferCsv(job.memory_plan()); },
-                         },
-                     .check_flags =
-                         [&](const CommonFlags& /*flags*/) {
-                           return options.alignment == 0 ? Error("--alignment must be at least 1") : absl::OkStatus();
-                         },
-                     .run =
-                         [&](Run& run) {
-                           if (!free.empty())
-                             options.free = free == "eager" ? FreePolicy::kEager : FreePolicy::kLastUse;
-                           options.limits = {run.flags.effort, run.flags.time_limit};
-                           return PlanMemory(options, run.job, run.findings);
-                         },
-                 });
+  return RunTool(
+      argc, argv,
+      {
+          .name = "buf-liveness",
+          .usage = "[FILE...]\n"
+                   "Plans the memory of a program, or of a CSV of id,lower,upper,size.",
+          .examples = "buf-liveness model.onnx --dim=batch=8 --budget=16GiB --format=summary\n"
+                      "buf-liveness buffers.csv --format=csv > placed.csv",
+          .flags =
+              {
+                  CountsFlag("dim", "the size of a symbolic dimension; repeatable", options.dims),
+                  ShapesFlag("shape", "the shape of a value; repeatable", options.shapes),
+                  SizeFlag("budget", "stop at a plan that fits; exit 1 if there is none", options.budget),
+                  SizeFlag("reserve", "memory to keep free within the budget", options.reserve),
+                  SizeFlag("alignment", "of each offset: 64 for a program, 1 for a CSV", options.alignment),
+                  ChoiceFlag("free", {"last_use", "eager"}, "when a buffer dies", free),
+              },
+          .input = Tool::Input::kAnyJob,
+          .subject = Subject::kMemoryPlan,
+          .csv =
+              CsvFormat{
+                  .has_header = HasBufferHeader,
+                  .read = [](std::string_view text, Job& job,
+                             Findings& findings) { return ReadBufferCsv(text, *job.mutable_memory_plan(), findings); },
+                  .write = [](const Job& job) { return WriteBufferCsv(job.memory_plan()); },
+              },
+          .check_flags =
+              [&](const CommonFlags& /*flags*/) {
+                return options.alignment == 0 ? Error("--alignment must be at least 1") : absl::OkStatus();
+              },
+          .run =
+              [&](Run& run) {
+                if (!free.empty()) options.free = free == "eager" ? FreePolicy::kEager : FreePolicy::kLastUse;
+                options.limits = {run.flags.effort, run.flags.time_limit};
+                return PlanMemory(options, run.job, run.findings);
+              },
+      });
 }
 
 }  // namespace

@@ -117,6 +117,11 @@ cc_library(
 )
 
 cc_library(
+    name = "mimalloc",
+    linkopts = ["-lmimalloc"],
+)
+
+cc_library(
     name = "gtest",
     testonly = True,
     linkopts = [

@@ -17,8 +17,12 @@ struct Options {
 absl::Status CloneMain(const Options& options, Run& run) {
   if (run.flags.output) RETURN_IF_ERROR(CheckIsNotCut(*run.flags.output, *run.index));
   Program& program = *run.job.mutable_program();
-  if (options.purpose == "inference") RETURN_IF_ERROR(MakeInferenceProgram(program, run.findings));
-  if (options.cut.inputs.empty() && options.cut.outputs.empty()) return absl::OkStatus();
+  const bool whole = options.cut.inputs.empty() && options.cut.outputs.empty();
+  if (options.purpose == "training") {
+    return whole ? absl::OkStatus() : CutProgram(options.cut, *run.index, program, run.findings);
+  }
+  RETURN_IF_ERROR(MakeInferenceProgram(program, run.findings));
+  if (whole) return absl::OkStatus();
   ASSIGN_OR_RETURN(const ProgramIndex index, ProgramIndex::Build(program));
   return CutProgram(options.cut, index, program, run.findings);
 }

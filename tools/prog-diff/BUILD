@@ -1,6 +1,7 @@
 cc_binary(
     name = "prog-diff",
     srcs = ["main.cc"],
+    malloc = "//tools/build:allocator",
     visibility = ["//visibility:public"],
     deps = [
         "//lib/cli",

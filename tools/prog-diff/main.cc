@@ -1,5 +1,4 @@
 #include <limits>
-#include <utility>
 
 #include "lib/cli/tool.h"
 #include "lib/program/diff.h"
@@ -31,8 +30,7 @@ int Main(int argc, char** argv) {
                 if (all) options.most_listed = std::numeric_limits<int64_t>::max();
                 options.a_label = run.sides[0].name;
                 options.b_label = run.sides[1].name;
-                return DiffPrograms(std::move(run.sides[0].program), std::move(run.sides[1].program), options,
-                                    run.findings);
+                return DiffPrograms(run.sides[0].program, run.sides[1].program, options, run.findings);
               },
       });
 }

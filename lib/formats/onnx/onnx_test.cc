@@ -299,6 +299,23 @@ TEST_F(OnnxTest, ShapesPassThroughFunctionsLoopsBranchesAndSequences) {
   EXPECT_THAT(findings.all(), IsEmpty());
 }
 
+TEST_F(OnnxTest, AnAbsurdOpIsAWarningAndNotAHang) {
+  for (const char* graph : {"g (float[4] x) => (float[?] y) { y, z = Split<num_outputs = 4611686018427387904>(x) }",
+                            "g (float[4] x, int64[4611686018427387904] s) => (float[?] y) { y = Expand(x, s) }",
+                            "g (float[4] x) => (float[?] y) { y, mean = LayerNormalization<axis = -7>(x, x) }"}) {
+    findings = {};
+    ASSERT_OK(Import(ParseModel(graph)));
+    EXPECT_THAT(LinesOf(findings), ElementsAre(StartsWith("shape-inference-failed"))) << graph;
+  }
+}
+
+TEST_F(OnnxTest, AnAttributeThatIsLeftOutHasItsSchemasDefault) {
+  EXPECT_EQ(
+      Specialized(
+          "g (float[1, 128, 1] x) => (float[] y) <int64 hop = {8}, int64 frame = {16}> { y = STFT(x, hop, , frame) }"),
+      "float32[1, 15, 9, 2]");
+}
+
 TEST_F(OnnxTest, WhatCannotBeInferredIsDeclaredOrStaysUnknown) {
   EXPECT_EQ(Specialized("g (float[n] x) => (float[?] y) <float[n] h> { h = local.Custom(x) y = Neg(h) }"),
             "float32[6]");

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "absl/strings/ascii.h"
+#include "lib/base/last_resort.h"
 #include "lib/base/status.h"
 #include "lib/formats/onnx/attributes.h"
 #include "lib/formats/onnx/op_table.h"
@@ -36,15 +37,44 @@ onnx::NodeProto ToNode(const Op& op, const onnx::OpSchema& schema) {
   return node;
 }
 
+// Slips that the schemas let through, and on which some inference function crashes or loops for ever.
+absl::Status CheckPlausible(const Op& op, Operands operands) {
+  int rank = -1;
+  for (const Fact* operand : operands) {
+    if (operand == nullptr) continue;
+    if (!operand->type.tensor_type().has_shape()) rank = std::numeric_limits<int>::max() - 1;
+    rank = std::max(rank, operand->type.tensor_type().shape().dim_size());
+  }
+  for (const Attribute& attribute : op.attributes()) {
+    const std::string& name = attribute.name();
+    const int64_t number = attribute.int_value();
+    const bool bad_count = (name == "num_outputs" && number != op.outputs_size()) ||
+                           (name == "num_scan_inputs" && (number < 0 || number > op.inputs_size())) ||
+                           (name.ends_with("num_heads") && number < 0);
+    // Some ops count the axes of their result, which can have one more.
+    if (bad_count || (name == "axis" && number < -(rank + 1))) return Error("its ", name, " cannot be ", number);
+  }
+  const Fact* sizes = OperandAt(operands, TraitsOf(op).sizes_operand);
+  const std::optional<std::vector<int64_t>> length = sizes == nullptr ? std::nullopt : KnownDims(sizes->type);
+  if (length && !FollowedCount(*length))
+    return Error("its result would have over ", kMostElementsFollowed, " dimensions");
+  return absl::OkStatus();
+}
+
 // Answers the questions that ONNX's inference functions ask about one op.
 class Context final : public onnx::InferenceContext, public onnx::GraphInferencer {
  public:
-  Context(const onnx::NodeProto& node, Operands operands, BlockInference infer_block, std::vector<Fact>& results)
-      : node_(node), operands_(operands), infer_block_(infer_block), results_(results) {}
+  Context(const onnx::OpSchema& schema, const onnx::NodeProto& node, Operands operands, BlockInference infer_block,
+          std::vector<Fact>& results)
+      : schema_(schema), node_(node), operands_(operands), infer_block_(infer_block), results_(results) {}
 
   const onnx::AttributeProto* getAttribute(const std::string& name) const override {
     const auto found = std::ranges::find(node_.attribute(), name, &onnx::AttributeProto::name);
-    return found == node_.attribute().end() ? nullptr : &*found;
+    if (found != node_.attribute().end()) return &*found;
+    // Some inference functions assume another default than their schema has. STFT's does for "onesided".
+    const auto defined = schema_.attributes().find(name);
+    const bool has_default = defined != schema_.attributes().end() && defined->second.default_value.has_type();
+    return has_default ? &defined->second.default_value : nullptr;
   }
 
   size_t getNumInputs() const override { return operands_.size(); }
@@ -105,6 +135,7 @@ class Context final : public onnx::InferenceContext, public onnx::GraphInference
   }
 
  private:
+  const onnx::OpSchema& schema_;
   const onnx::NodeProto& node_;
   Operands operands_;
   BlockInference infer_block_;
@@ -140,8 +171,11 @@ absl::Status InferOp(const Op& op, int64_t opset_version, Operands operands, Blo
     if (std::ranges::any_of(operands, [](const Fact* operand) { return operand != nullptr && !operand->typed(); })) {
       return absl::OkStatus();
     }
+    RETURN_IF_ERROR(CheckPlausible(op, operands));
+    const CrashBlame blame("the model has an op so malformed that ONNX's shape inference crashes on it: ", op.type(),
+                           op.name());
     if (schema->has_type_and_shape_inference_function()) {
-      Context context(node, operands, infer_block, results);
+      Context context(*schema, node, operands, infer_block, results);
       schema->GetTypeAndShapeInferenceFunction()(context);
     } else if (schema->HasFunction() && TraitsOf(op).results_like_operand == 0) {
       InferFromDefinition(*schema->GetFunction(), node, operands, results);

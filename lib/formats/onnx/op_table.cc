@@ -25,11 +25,15 @@ absl::flat_hash_map<Key, OpTraits> MakeTable() {
       {{"", "CastLike"}, {.shape_only_operand = 1}},
 
       {{"", "Identity"}, {.alias = Alias::kIdentity}},
-      {{"", "Reshape"}, {.alias = Alias::kView}},
+      {{"", "Reshape"}, {.sizes_operand = 1, .alias = Alias::kView}},
       {{"", "Flatten"}, {.alias = Alias::kView}},
       {{"", "Squeeze"}, {.alias = Alias::kView}},
       {{"", "Unsqueeze"}, {.alias = Alias::kView}},
       {{"", "Constant"}, {.is_constant = true}},
+
+      {{"", "ConstantOfShape"}, {.sizes_operand = 0}},
+      {{"", "Expand"}, {.sizes_operand = 1}},
+      {{"", "AffineGrid"}, {.sizes_operand = 1}},
 
       {{"", "If"}, {.control = Op::BRANCH}},
       {{"", "Loop"}, {.control = Op::LOOP}},

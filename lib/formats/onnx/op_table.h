@@ -14,6 +14,7 @@ struct OpTraits {
   enum class Alias : uint8_t { kNone, kIdentity, kView };
 
   int shape_only_operand = -1;
+  int sizes_operand = -1;      // A list that has an element for each dimension of the result.
   Alias alias = Alias::kNone;  // Of the first result, to the first operand.
   bool is_constant = false;    // Runtimes hold the result as they hold a weight.
   Op::Control control = Op::CONTROL_UNSPECIFIED;

@@ -185,6 +185,15 @@ class Inference {
   std::vector<Fact> InferIf(OpId id, const Fact* condition) {
     const OpNode& node = index_.ops()[id];
     taken_.erase(id);
+    for (const BlockId block : node.blocks) {
+      const Program& branch = *index_.blocks()[block].program;
+      const auto has_default = [&](const std::string& input) {
+        return index_.values()[index_.Find(block, input)].facts->has_data();
+      };
+      if (!std::ranges::all_of(branch.inputs(), has_default)) {
+        problems_[id] = absl::StrCat(Quoted(branch.slot()), " has inputs, and an If gives it none");
+      }
+    }
     if (const std::optional<int64_t> known = condition == nullptr ? std::nullopt : condition->Int()) {
       const std::string_view slot = *known != 0 ? "then_branch" : "else_branch";
       if (const BlockId block = BlockIn(node, slot); block != kNone) {
