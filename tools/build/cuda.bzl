@@ -38,7 +38,15 @@ cuda_object = rule(
 )
 
 def cuda_library(name, srcs, hdrs = [], deps = [], **kwargs):
-    """A C++ library from .cu files. What links it starts on a machine with no GPU and no driver."""
+    """A C++ library from .cu files. What links it starts on a machine with no GPU and no driver.
+
+    Args:
+      name: The library's name.
+      srcs: The .cu files.
+      hdrs: The headers that they and the library's users include.
+      deps: The C++ libraries that they use.
+      **kwargs: Passed to cc_library.
+    """
     objects = {src: name + "_" + src.removesuffix(".cu") for src in srcs}
     for src, object in objects.items():
         cuda_object(name = object, src = src, hdrs = hdrs, deps = deps)

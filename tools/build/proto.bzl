@@ -3,7 +3,13 @@
 load("@toolchain//:paths.bzl", "PREFIX")
 
 def cc_schema_library(name, srcs, **kwargs):
-    """A C++ library of the messages in `srcs`, which may import each other."""
+    """A C++ library of the messages in `srcs`.
+
+    Args:
+      name: The library's name.
+      srcs: The .proto files, which may import each other.
+      **kwargs: Passed to cc_library.
+    """
     stems = [src.removesuffix(".proto") for src in srcs]
     headers = [stem + ".pb.h" for stem in stems]
     sources = [stem + ".pb.cc" for stem in stems]

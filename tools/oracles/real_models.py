@@ -56,7 +56,7 @@ def export(model: RealModel, network: Any, path: Path) -> None:
     """Writes a transformers network as ONNX, with dynamic batch and sequence axes."""
     import torch
 
-    class Positional(torch.nn.Module):
+    class Positional(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.model = network
