@@ -71,7 +71,8 @@ absl::StatusOr<Bounds> ComputeBounds(const MemoryPlan& plan, int64_t alignment) 
     live += bytes;
     if (const int64_t own = (grain - (std::abs(bytes) % grain)) % grain; own > 0) {
       padding += bytes > 0 ? own : -own;
-      if ((count_by_padding[own] += bytes > 0 ? 1 : -1) == 0) count_by_padding.erase(own);
+      count_by_padding[own] += bytes > 0 ? 1 : -1;
+      if (count_by_padding[own] == 0) count_by_padding.erase(own);
     }
     if (i + 1 < changes.size() && changes[i + 1].step == step) continue;
     const absl::int128 needed = live + padding - count_by_padding.rbegin()->first;

@@ -106,9 +106,10 @@ absl::StatusOr<NewNames> NamesFromPattern(const std::string& pattern, const std:
     const std::string_view name = index.values()[id].name;
     if (!regex.Match(name, 0, name.size(), RE2::UNANCHORED, groups.data(), group_count)) continue;
     matched = true;
-    renamed.assign(name.data(), groups[0].data());
+    const size_t start = groups[0].begin() - name.begin();
+    renamed = name.substr(0, start);
     regex.Rewrite(&renamed, rewrite, groups.data(), group_count);
-    renamed.append(groups[0].data() + groups[0].size(), name.data() + name.size());
+    renamed += name.substr(start + groups[0].size());
     if (renamed.empty()) return Error(Quoted(name), " would be left with an empty name");
     if (!IsUtf8(renamed)) return Error("the new name of ", Quoted(name), " would not be UTF-8");
     if (renamed != name) names[id] = renamed;

@@ -168,3 +168,30 @@ def test_a_model_over_two_gigabytes(tmp_path):
     assert_same_bits(outputs_of(output, [np.int64([rows - 1])]), [last_row[None]])
     assert planned_sizes(job("buf-liveness {}", output)["memory_plan"])["p_table"] == rows * last_row.nbytes
     (output.parent / "table.bin").unlink()
+
+
+def test_inline_weights_over_two_gigabytes(tmp_path):
+    def header(field, length):
+        encoded = bytearray([field << 3 | 2])
+        while length > 127:
+            encoded.append(length & 127 | 128)
+            length >>= 7
+        return bytes([*encoded, length])
+
+    size = 2_200_000_000
+    model = onnx.parser.parse_model(f"{HEADER} g (int64[1] i) => (uint8[1] y) {{ y = Gather(table, i) }}")
+    tensor = TensorProto(name="table", dims=[size], data_type=TensorProto.UINT8).SerializeToString() + header(9, size)
+    graph = header(5, len(tensor) + size) + tensor
+    source, output = tmp_path / "in.onnx", tmp_path / "out.onnx"
+    with source.open("wb") as file:
+        file.write(model.SerializeToString() + header(7, len(graph) + size) + graph)
+        file.seek(size - 3, 1)
+        file.write(b"end")
+    run("prog-rename {} --match=^ --to=p_ | prog-export --output={}", source, output)
+    run("prog-diff {} {} --ignore_names", source, output)
+    assert output.stat().st_size > size
+
+
+def test_running_out_of_memory_is_an_error_and_not_a_crash(tmp_path):
+    (tmp_path / "job").write_text("program {" + "ops {}" * 5_000_000 + "}")
+    assert "out of memory" in run("ulimit -v 400000; prog-clone {}", tmp_path / "job", exit_code=2).stderr

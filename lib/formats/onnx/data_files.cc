@@ -156,7 +156,7 @@ class Carrier {
     if (IsFree(location)) return Write(location, layout);
     ASSIGN_OR_RETURN(const std::string hash, layout.Hash());
     if (Holds(location, hash)) return location;
-    const std::string other = absl::StrCat(location, ".", hash);
+    std::string other = absl::StrCat(location, ".", hash);
     findings_.Note("weights-renamed", "another file is called ", Quoted(location), ", so the weights are in ",
                    Quoted(other));
     if (Holds(other, hash)) return other;

@@ -82,7 +82,10 @@ class Folder {
     Ints position(dims.size());
     for (int64_t flat = 0; flat < count; ++flat) {
       elements.push_back(CastElement((this->*rule)(position, flat), element_type));
-      for (size_t i = dims.size(); i-- > 0 && ++position[i] == dims[i];) position[i] = 0;
+      for (size_t i = dims.size(); i-- > 0;) {
+        if (++position[i] < dims[i]) break;
+        position[i] = 0;
+      }
     }
     if (const std::optional<size_t> axis = Axis(IntAttribute(op_, "axis", 0), dims.size()))
       split_offset_ += dims[*axis];

@@ -162,6 +162,7 @@ class Inference {
     const auto infer_block = [&](const std::string& slot, std::vector<TypeProto> types) {
       const BlockId block = BlockIn(node, slot);
       std::vector<Fact> inputs;
+      inputs.reserve(types.size());
       for (TypeProto& type : types) inputs.push_back({.type = std::move(type)});
       types.clear();
       if (std::erase(uninferred, block) == 0) return types;
