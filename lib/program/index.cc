@@ -32,6 +32,8 @@ class IndexBuilder {
   }
 
  private:
+  static constexpr int kPrefetchDistance = 8;
+
   struct Range {
     int first;
     int end;
@@ -87,6 +89,9 @@ class IndexBuilder {
     for (int i = range.first; i < range.end; ++i) {
       Mention& mention = index_.mentions_[i];
       if (mention.place.spelling != spelling) continue;
+      if (spelling == DECLARES && i + kPrefetchDistance < range.end) {
+        index_.blocks_[mention.block].names.prefetch(spelt_[i + kPrefetchDistance]);
+      }
       if (const absl::Status status = ResolveOne(mention, spelt_[i], op); !status.ok()) {
         return At(op == kNone ? index_.DescribeBlock(mention.block) : index_.DescribeOp(op), status);
       }
@@ -97,7 +102,7 @@ class IndexBuilder {
   absl::Status ResolveOne(Mention& mention, std::string_view name, OpId op) {
     if (name.empty()) return Error("there is an empty name in ", mention.place.field->name());
     if (mention.place.spelling == DECLARES) return Declare(mention, name);
-    mention.value = index_.Find(mention.block, name);
+    mention.value = Lookup(mention, name);
     if (mention.writes()) {
       if (mention.value == kNone) mention.value = FindOrAdd(mention.block, name);
       ValueNode& value = index_.values_[mention.value];
@@ -109,6 +114,20 @@ class IndexBuilder {
       return absl::OkStatus();
     }
     return Dangling(mention, name, op);
+  }
+
+  // Programs mostly write their values, and read their weights, in the order in which they list them, and read what
+  // they have just written. Trying those first spares a cache miss once the table of names is large.
+  ValueId Lookup(const Mention& mention, std::string_view name) {
+    const auto is_it = [&](ValueId id) {
+      return id >= 0 && id < std::ssize(index_.values_) && index_.values_[id].block == mention.block &&
+             index_.values_[id].name == name;
+    };
+    if (!mention.writes() && is_it(last_written_)) return last_written_;
+    ValueId& last = mention.writes() ? last_written_ : last_unwritten_;
+    const ValueId value = is_it(last + 1) ? last + 1 : index_.Find(mention.block, name);
+    if (value != kNone && (mention.writes() || index_.values_[value].writes == 0)) last = value;
+    return value;
   }
 
   static bool HasContent(const ValueNode& value) {
@@ -158,6 +177,8 @@ class IndexBuilder {
   }
 
   ProgramIndex& index_;
+  ValueId last_written_ = kNone;
+  ValueId last_unwritten_ = kNone;
   std::vector<std::string_view> spelt_;  // For each mention.
 };
 

@@ -18,8 +18,12 @@ class ClashFinder {
   std::vector<std::vector<ValueId>> Collisions() {
     absl::btree_map<ValueId, std::vector<ValueId>> by_first;
     for (BlockId block = 0; block < std::ssize(renamed_); ++block) {
-      renamed_[block].reserve(index_.blocks()[block].values.size());
-      for (const ValueId value : index_.blocks()[block].values) {
+      const std::vector<ValueId>& values = index_.blocks()[block].values;
+      renamed_[block].reserve(values.size());
+      for (size_t i = 0; i < values.size(); ++i) {
+        constexpr size_t kPrefetchDistance = 8;
+        if (i + kPrefetchDistance < values.size()) renamed_[block].prefetch(NewName(values[i + kPrefetchDistance]));
+        const ValueId value = values[i];
         const auto [entry, is_new] = renamed_[block].try_emplace(NewName(value), value);
         if (!is_new) by_first.try_emplace(entry->second, 1, entry->second).first->second.push_back(value);
       }
