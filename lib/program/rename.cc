@@ -43,13 +43,13 @@ class ClashFinder {
       return Error(Clash(mention.value, meant), ", so ", index_.DescribeBlock(mention.block),
                    " would use the second in place of the first", Places(mention.value, meant));
     }
-    // A block's input may hide an outer value that the block does not use. Frameworks let nothing else do so.
+    // The input of an op's block may hide an outer value that the block does not use. Frameworks allow nothing else.
     for (ValueId inner = 0; inner < std::ssize(index_.values()); ++inner) {
       const ValueNode& value = index_.values()[inner];
-      if (value.is_input) continue;
+      if (value.is_input && index_.blocks()[value.block].owner != kNone) continue;
       const ValueId outer = Resolve(index_.blocks()[value.block].parent, NewName(inner));
       if (outer == kNone || index_.values()[outer].name == value.name) continue;
-      return Error(Clash(outer, inner), ", and only a block's input may have the name of an outer value",
+      return Error(Clash(outer, inner), ", and only the input of an op's block may have the name of an outer value",
                    Places(outer, inner));
     }
     return absl::OkStatus();

@@ -80,11 +80,16 @@ TEST(RenameTest, RefusesACaptureInEitherDirection) {
 
 TEST(RenameTest, OnlyAnInputMayHideAnOuterValue) {
   Program program = ParseProgram(kLoop);
-  EXPECT_THAT(RenameBy({{"t", "unread"}}, program), FailsWith("only a block's input"));
+  EXPECT_THAT(RenameBy({{"t", "unread"}}, program), FailsWith("only the input of an op's block"));
   ASSERT_OK(RenameBy({{"i", "unread"}}, program));
   ASSERT_OK(RenameBy({{"unread", "both"}}, program));
   EXPECT_THAT(program.inputs(), ElementsAre("outer", "both"));
   EXPECT_THAT(OpsOf(program.ops(0).blocks(0)), ElementsAre("t = Add(both, outer)"));
+}
+
+TEST(RenameTest, TrainingCodeSharesItsNamesWithTheProgram) {
+  Program program = ParseProgram("inputs: 'x' training { algorithm { inputs: 'label' } }");
+  EXPECT_THAT(RenameBy({{"label", "x"}}, program), FailsWith("an input of the training algorithm"));
 }
 
 // Paddle#71476: the value needs its buffer if any reader of either name did.

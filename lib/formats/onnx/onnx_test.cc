@@ -299,6 +299,12 @@ TEST_F(OnnxTest, ShapesPassThroughFunctionsLoopsBranchesAndSequences) {
   EXPECT_THAT(findings.all(), IsEmpty());
 }
 
+TEST_F(OnnxTest, ALoopsCounterHasTheShapeThatItsBodyDeclares) {
+  EXPECT_EQ(Specialized(R"(g () => (int64[?, ?] y) <int64 trips = {5}, bool go = {1}> {
+    y = Loop(trips, go) <body = b (int64[1] i, bool c) => (bool c2, int64[] each) { c2 = Identity(c) each = Neg(i) }> })"),
+            "int64[5, 1]");
+}
+
 TEST_F(OnnxTest, AnAbsurdOpIsAWarningAndNotAHang) {
   for (const char* graph : {"g (float[4] x) => (float[?] y) { y, z = Split<num_outputs = 4611686018427387904>(x) }",
                             "g (float[4] x, int64[4611686018427387904] s) => (float[?] y) { y = Expand(x, s) }",

@@ -211,11 +211,18 @@ class Inference {
     return results;
   }
 
+  // A loop gives its iteration number and its condition as scalars, unless the body declares them otherwise.
+  Fact Counter(BlockId body, int input, int32_t element_type) const {
+    const Program& program = *index_.blocks()[body].program;
+    const bool declared = input < program.inputs_size() &&
+                          !index_.values()[index_.Find(body, program.inputs(input))].facts->shape().empty();
+    return declared ? Fact() : Fact{.type = TensorType(element_type, {})};
+  }
+
   // ONNX's own inference forgets the shapes of carried values, since they may change. Most do not.
   std::vector<Fact> InferLoop(OpId id, Operands operands) {
     const BlockId body = index_.ops()[id].blocks[0];
-    std::vector<Fact> inputs = {{.type = TensorType(onnx::TensorProto::INT64, {})},
-                                {.type = TensorType(onnx::TensorProto::BOOL, {})}};
+    std::vector<Fact> inputs = {Counter(body, 0, onnx::TensorProto::INT64), Counter(body, 1, onnx::TensorProto::BOOL)};
     if (operands[1] != nullptr) inputs[1] = {.type = operands[1]->type, .elements = Elements{int64_t{1}}};
     for (const Fact* carried : operands.subspan(2))
       inputs.push_back({.type = carried == nullptr ? TypeProto() : carried->type});
