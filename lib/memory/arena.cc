@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
 
 #include "lib/base/status.h"
 #include "lib/base/units.h"
@@ -33,9 +32,7 @@ absl::StatusOr<std::vector<Item>> ToItems(const MemoryPlan& plan) {
   items.reserve(plan.buffers_size());
   for (const Buffer& buffer : plan.buffers()) {
     if (!HoldsMemory(buffer)) continue;
-    const int64_t own = std::max<int64_t>(buffer.alignment(), 1);
-    const std::optional<int64_t> alignment =
-        CheckedMultiply(own / std::gcd(own, plan.alignment_bytes()), plan.alignment_bytes());
+    const std::optional<int64_t> alignment = AlignmentOf(buffer, plan);
     if (!alignment) return Error("the alignment of ", Quoted(buffer.id()), ", with --alignment, overflows 64 bits");
     items.push_back({buffer.lower(), buffer.upper(), buffer.size(), *alignment,
                      buffer.pinned() ? std::optional(buffer.offset()) : std::nullopt});
@@ -79,7 +76,7 @@ void RecordPeak(const Bounds& bounds, MemoryPlan& plan) {
 }  // namespace
 
 absl::Status PlanArena(const SearchLimits& limits, MemoryPlan& plan, Findings& findings) {
-  ASSIGN_OR_RETURN(const Bounds bounds, ComputeBounds(plan, plan.alignment_bytes()));
+  ASSIGN_OR_RETURN(const Bounds bounds, ComputeBounds(plan));
   const bool too_large = bounds.lower_bound_bytes > Room(plan);
   plan.set_status(too_large ? INFEASIBLE : UNKNOWN);
   if (too_large) {

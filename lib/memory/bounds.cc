@@ -39,12 +39,10 @@ std::vector<Change> Changes(const MemoryPlan& plan) {
 }
 
 // Every stretch of memory that is held starts at a multiple of this.
-int64_t Grain(const MemoryPlan& plan, int64_t alignment) {
+int64_t Grain(const MemoryPlan& plan) {
   int64_t grain = 0;
   for (const Buffer& buffer : plan.buffers()) {
-    const int64_t own = std::max<int64_t>(buffer.alignment(), 1);
-    const int64_t both = CheckedMultiply(own / std::gcd(own, alignment), alignment).value_or(1);
-    grain = std::gcd(grain, buffer.pinned() ? buffer.offset() : both);
+    grain = std::gcd(grain, buffer.pinned() ? buffer.offset() : AlignmentOf(buffer, plan).value_or(1));
     for (const Buffer::Gap& gap : buffer.gaps()) grain = std::gcd(grain, gap.held_from());
   }
   return std::max<int64_t>(grain, 1);
@@ -52,7 +50,12 @@ int64_t Grain(const MemoryPlan& plan, int64_t alignment) {
 
 }  // namespace
 
-absl::StatusOr<Bounds> ComputeBounds(const MemoryPlan& plan, int64_t alignment) {
+std::optional<int64_t> AlignmentOf(const Buffer& buffer, const MemoryPlan& plan) {
+  const int64_t own = std::max<int64_t>(buffer.alignment(), 1);
+  return CheckedMultiply(own / std::gcd(own, plan.alignment_bytes()), plan.alignment_bytes());
+}
+
+absl::StatusOr<Bounds> ComputeBounds(const MemoryPlan& plan) {
   Bounds bounds;
   for (const Buffer& buffer : plan.buffers()) {
     const std::optional<int64_t> top = CheckedAdd(buffer.pinned() ? buffer.offset() : 0, buffer.size());
@@ -61,7 +64,7 @@ absl::StatusOr<Bounds> ComputeBounds(const MemoryPlan& plan, int64_t alignment) 
   }
 
   // Each stretch but the topmost is followed by padding up to the grain.
-  const int64_t grain = Grain(plan, alignment);
+  const int64_t grain = Grain(plan);
   absl::btree_map<int64_t, int64_t> count_by_padding = {{0, 1}};
   absl::int128 live = 0;
   absl::int128 padding = 0;

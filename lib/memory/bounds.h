@@ -2,6 +2,7 @@
 #define LIB_MEMORY_BOUNDS_H_
 
 #include <cstdint>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "proto/memory_plan.pb.h"
@@ -14,9 +15,12 @@ struct Bounds {
   int64_t lower_bound_bytes = 0;
 };
 
-// For an arena whose offsets are multiples of `alignment`, but for pins. A buffer of unknown size adds nothing, so the
+// What the buffer's offset is a multiple of unless it is pinned: its own alignment and the plan's. Nothing on overflow.
+std::optional<int64_t> AlignmentOf(const Buffer& buffer, const MemoryPlan& plan);
+
+// For an arena with the plan's alignment. A buffer of unknown size adds nothing, so the
 // bound holds whatever that size is. Fails if a figure does not fit in 64 bits.
-absl::StatusOr<Bounds> ComputeBounds(const MemoryPlan& plan, int64_t alignment);
+absl::StatusOr<Bounds> ComputeBounds(const MemoryPlan& plan);
 
 int64_t BytesHeldAt(const Buffer& buffer, int64_t step);
 
