@@ -80,6 +80,12 @@ absl::Status OutputFile::Write(std::string_view bytes) {
   return absl::OkStatus();
 }
 
+absl::Status OutputFile::Overwrite(int64_t offset, std::string_view bytes) {
+  if (lseek(descriptor_, offset, SEEK_SET) < 0) return Failure();
+  RETURN_IF_ERROR(Write(bytes));
+  return lseek(descriptor_, 0, SEEK_END) < 0 ? Failure() : absl::OkStatus();
+}
+
 absl::Status OutputFile::Copy(const InputFile& file, ByteRange range) {
   return file.Stream(range, [this](std::string_view chunk) { return Write(chunk); });
 }

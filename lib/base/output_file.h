@@ -24,6 +24,8 @@ class OutputFile {
   bool direct() const { return target_.empty(); }
 
   absl::Status Write(std::string_view bytes);
+  // Replaces bytes that have been written. Not for a direct file.
+  absl::Status Overwrite(int64_t offset, std::string_view bytes);
   absl::Status Copy(const InputFile& file, ByteRange range);
   // Waits until the disk has the bytes: worth its time before replacing what cannot be made again.
   absl::Status Sync();

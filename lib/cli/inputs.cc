@@ -22,18 +22,28 @@ constexpr int64_t kHeadBytes = 4096;
 constexpr std::string_view kImporter = "prog-import";
 
 // Files that people give by mistake, by how they start.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kForeignFiles = {{
-    {"PK\x03\x04", "a zip archive (such as a PyTorch checkpoint or a spreadsheet), which this release does not read"},
+constexpr std::string_view kPickle = "a Python pickle, which is never read";
+constexpr auto kForeignFiles = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {std::string_view("\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0", 16),
+     "no program, and starts as a file of Paddle's weights does; give the .pdmodel or .json beside that"},
     {"\x1F\x8B", "compressed with gzip; unpack it first"},
-    {"\x80\x02", "a Python pickle, which is never read"},
-    {"\x80\x04", "a Python pickle, which is never read"},
+    {"\x80\x02", kPickle},
+    {"\x80\x03", kPickle},
+    {"\x80\x04", kPickle},
+    {"\x80\x05", kPickle},
+    {"(dp", kPickle},
     {"GGUF", "a GGUF model, which this release does not read"},
     {"\x89HDF", "an HDF5 file, which this release does not read"},
     {"version https://git-lfs", "a Git LFS pointer, and not the file itself; run git lfs pull"},
-}};
+});
 
-// ONNX has no marker, but writers put the fields in order, and the first is the IR version.
-bool LooksLikeOnnx(std::string_view head) { return head.size() >= 2 && head[0] == '\x08' && head[1] < 64; }
+Source::Format ModelFormat(std::string_view input_format, std::string_view head) {
+  if (input_format == "onnx") return Source::ONNX;
+  if (input_format == "paddle") return Source::PADDLE_PROGRAM_DESC;
+  if (input_format == "pir") return Source::PADDLE_PIR;
+  if (input_format == "pt2") return Source::PT2;
+  return input_format == "auto" ? DetectFormat(head) : Source::FORMAT_UNSPECIFIED;
+}
 
 // What is left of `text` after the blank lines and comments at its start.
 std::string_view AfterComments(std::string_view text) {
@@ -58,7 +68,8 @@ class Loader {
     if (head.empty()) return Empty(file);
     const std::string& format = options_.format;
     if (format == "binary" || (format == "auto" && head.starts_with(kBinaryMarker))) return ParseBinaryJob(file, job_);
-    if (format == "onnx" || (format == "auto" && LooksLikeOnnx(head))) return LoadModel(file, Source::ONNX);
+    if (const Source::Format model = ModelFormat(format, head); model != Source::FORMAT_UNSPECIFIED)
+      return LoadModel(file, model);
     for (const auto& [start, what] : kForeignFiles) {
       if (head.starts_with(start)) return Error("it is ", what);
     }
@@ -66,7 +77,7 @@ class Loader {
     // A model without an IR version fails the checker, but is a model all the same.
     if (LoadModel(file, Source::ONNX).ok()) return absl::OkStatus();
     return Error(
-        "byte 0: it is not text, not an ONNX model, and has no marker of a binary Job; "
+        "byte 0: it is not text, not an ONNX model, a Paddle program or a .pt2, and has no marker of a binary Job; "
         "if it is one of them, say which with --input_format");
   }
 
@@ -97,7 +108,9 @@ class Loader {
     ASSIGN_OR_RETURN(DecodedText text, ReadText(file));
     const std::string_view content = AfterComments(text.utf8);
     if (content.empty()) return Empty(file);
-    if (text.guessed) own_.Note("guessed-encoding", file.name(), " is not Unicode, and was read as Windows-1252");
+    if (text.guessed) own_.NoteGuessedEncoding(file.name());
+    // Its encoding may have hidden it.
+    if (ModelFormat(options_.format, content) == Source::PADDLE_PIR) return LoadModel(file, Source::PADDLE_PIR);
     const std::string format = TextFormatOf(content);
     if (format == "json") return ParseJsonJob(text.utf8, job_);
     if (format == "text") return ParseTextJob(std::move(text.utf8), job_);

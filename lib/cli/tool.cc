@@ -97,7 +97,7 @@ class FrontEnd {
  private:
   void AddCommonFlags() {
     std::vector<std::string> formats = {"text", "binary", "json", "summary"};
-    std::vector<std::string> input_formats = {"auto", "text", "binary", "json", "onnx"};
+    std::vector<std::string> input_formats = {"auto", "text", "binary", "json", "onnx", "paddle", "pir", "pt2"};
     if (tool_.csv) {
       formats.emplace_back("csv");
       input_formats.emplace_back("csv");

@@ -10,7 +10,11 @@ cc_library(
     ],
     deps = [
         "//lib/base",
+        "//lib/formats/common",
         "//lib/formats/onnx",
+        "//lib/formats/paddle",
+        "//lib/formats/pir",
+        "//lib/formats/torch",
         "//lib/job:findings",
         "//lib/program",
         "//proto:job",

@@ -2,10 +2,22 @@
 
 #include "lib/base/status.h"
 #include "lib/base/wording.h"
+#include "lib/formats/common/modes.h"
+#include "lib/formats/common/source.h"
 #include "lib/formats/onnx/export.h"
 #include "lib/formats/onnx/import.h"
 #include "lib/formats/onnx/inference_mode.h"
 #include "lib/formats/onnx/shapes.h"
+#include "lib/formats/paddle/captures.h"
+#include "lib/formats/paddle/desc_export.h"
+#include "lib/formats/paddle/desc_import.h"
+#include "lib/formats/paddle/op_tables.h"
+#include "lib/formats/paddle/sizes.h"
+#include "lib/formats/pir/export.h"
+#include "lib/formats/pir/import.h"
+#include "lib/formats/torch/export.h"
+#include "lib/formats/torch/import.h"
+#include "lib/formats/torch/semantics.h"
 #include "lib/program/calls.h"
 #include "lib/program/forward.h"
 
@@ -15,42 +27,121 @@ namespace {
 // A program that is written by hand has ONNX's ops if it names operator sets.
 bool HasOnnxOps(const Program& program) { return !program.opsets().empty(); }
 
-}  // namespace
-
-absl::Status ImportProgram(const InputFile& file, Source::Format format, int threads, Program& program,
-                           Findings& findings) {
-  if (format != Source::ONNX) return Error("this release does not read that format");
-  return onnx_format::Import(file, threads, program, findings);
+// Null for a program that is not Paddle's.
+const OpTable* PaddleOps(const Program& program) {
+  if (program.dialect() == Program::PADDLE) return &paddle_format::ProgramDescOps();
+  return program.dialect() == Program::PIR ? &paddle_format::PirOps() : nullptr;
 }
 
-absl::Status ExportProgram(const Program& program, const ExportOptions& options, Findings& findings) {
+absl::StatusOr<InputFile> OpenSource(const Program& program, const ExportOptions& options) {
+  if (!program.has_source() && program.eager()) {
+    return Error(
+        "the program is a recording of a training step and was not imported from a file, so there is no file to go "
+        "back to; to transform a PyTorch model, save it with torch.export.save and import that");
+  }
   if (!program.has_source())
     return Error("the program was not imported from a file, so there is no format to write it in");
-  if (program.source().format() != Source::ONNX) return Error("this release does not write the program's format");
   if (options.source_path.empty() && program.source().path() == "-") {
     return Error("the program was imported from standard input; name the model's file with --source");
   }
-  const absl::StatusOr<InputFile> source =
+  absl::StatusOr<InputFile> source =
       InputFile::Open(options.source_path.empty() ? program.source().path() : options.source_path);
-  if (!source.ok()) {
+  if (!source.ok())
     return Error(source.status().message(), "; the weights are in that file, so say where it is with --source");
+  if (source->size() != program.source().size_bytes()) return SourceChanged(source->name(), "has changed");
+  return source;
+}
+
+absl::Status LeaveTrainingMode(Program& program, Findings& findings) {
+  if (HasOnnxOps(program)) onnx_format::LeaveTrainingMode(program);
+  if (program.dialect() == Program::TORCH) return torch_format::LeaveTrainingMode(program, findings);
+  if (const OpTable* table = PaddleOps(program)) {
+    ASSIGN_OR_RETURN(const ProgramIndex index, ProgramIndex::Build(program));
+    paddle_format::DropTrainingCaptures(index, program);
+    SwitchToInference(*table, program);
   }
-  return onnx_format::Export(program, *source, options.output_path, options.threads, findings);
+  return absl::OkStatus();
+}
+
+void WarnOfModesLeft(const Program& program, Findings& findings) {
+  if (program.dialect() == Program::TORCH) return torch_format::WarnOfTrainingLeft(program, findings);
+  const OpTable* table = PaddleOps(program);
+  const auto why = [&](const Op& op) {
+    return table != nullptr      ? WhyStillTraining(*table, op)
+           : HasOnnxOps(program) ? onnx_format::WhyStillTraining(op)
+                                 : "";
+  };
+  WarnOfTrainingLeft(program, why, findings);
+}
+
+}  // namespace
+
+Source::Format DetectFormat(std::string_view head) {
+  // ONNX has no marker, but writers put the fields in order, and the first is the IR version.
+  if (head.size() >= 2 && head[0] == '\x08' && head[1] < 64) return Source::ONNX;
+  if (paddle_format::LooksLikeProgramDesc(head)) return Source::PADDLE_PROGRAM_DESC;
+  if (head.starts_with("PK\x03\x04")) return Source::PT2;
+  return pir_format::LooksLikePir(head) ? Source::PADDLE_PIR : Source::FORMAT_UNSPECIFIED;
+}
+
+absl::Status ImportProgram(const InputFile& file, Source::Format format, int threads, Program& program,
+                           Findings& findings) {
+  switch (format) {
+    case Source::ONNX:
+      return onnx_format::Import(file, threads, program, findings);
+    case Source::PADDLE_PROGRAM_DESC:
+      return paddle_format::ImportProgramDesc(file, program, findings);
+    case Source::PADDLE_PIR:
+      return pir_format::ImportPir(file, program, findings);
+    case Source::PT2:
+      return torch_format::ImportPt2(file, program, findings);
+    default:
+      return Error("this release does not read that format");
+  }
+}
+
+absl::Status ExportProgram(const Program& program, const ExportOptions& options, Findings& findings) {
+  ASSIGN_OR_RETURN(const InputFile source, OpenSource(program, options));
+  const std::string& output = options.output_path;
+  switch (program.source().format()) {
+    case Source::ONNX:
+      return onnx_format::Export(program, source, output, options.threads, findings);
+    case Source::PADDLE_PROGRAM_DESC:
+      return paddle_format::ExportProgramDesc(program, source, output, findings);
+    case Source::PADDLE_PIR:
+      return pir_format::ExportPir(program, source, output, findings);
+    case Source::PT2:
+      return torch_format::ExportPt2(program, source, output, findings);
+    default:
+      return Error("this release does not write the program's format");
+  }
+}
+
+void NameDimensions(Program& program, Findings& findings) {
+  if (PaddleOps(program) != nullptr) paddle_format::NameBatchDimension(program, findings);
 }
 
 absl::Status SpecializeProgram(const DimSizes& sizes, Program& program, Findings& findings) {
   program.clear_training();
   RETURN_IF_ERROR(ExpandCalls(program));
   program.clear_functions();
-  return HasOnnxOps(program) ? onnx_format::SpecializeShapes(sizes, program, findings) : absl::OkStatus();
+  if (HasOnnxOps(program)) return onnx_format::SpecializeShapes(sizes, program, findings);
+  if (program.dialect() == Program::TORCH) return torch_format::PrepareForPlanning(program, findings);
+  const OpTable* table = PaddleOps(program);
+  if (table == nullptr) return absl::OkStatus();
+  ForEachBlock(program, [&](Program& block) {
+    for (Op& op : *block.mutable_ops()) table->MarkReusable(op);
+  });
+  return paddle_format::PropagateSizes(*table, sizes, program);
 }
 
 absl::Status MakeInferenceProgram(Program& program, Findings& findings) {
-  if (HasOnnxOps(program)) onnx_format::LeaveTrainingMode(program);
+  RETURN_IF_ERROR(LeaveTrainingMode(program, findings));
   ASSIGN_OR_RETURN(const ProgramIndex index, ProgramIndex::Build(program));
   ASSIGN_OR_RETURN(const std::vector<std::string> lost, KeepForwardPass(index, program));
   if (!lost.empty())
     findings.Note("dropped-outputs", "only training computes ", QuotedList(lost), ", so the clone does not");
+  WarnOfModesLeft(program, findings);
   return absl::OkStatus();
 }
 

@@ -2,6 +2,7 @@
 #define LIB_FORMATS_FORMATS_H_
 
 #include <string>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "lib/base/input_file.h"
@@ -12,6 +13,9 @@
 namespace preflight {
 
 // All that depends on a program's framework. The tools call these, and never ask which framework it is.
+
+// From the first bytes of a file, or of its text. Unspecified for what is no model.
+Source::Format DetectFormat(std::string_view head);
 
 absl::Status ImportProgram(const InputFile& file, Source::Format format, int threads, Program& program,
                            Findings& findings);
@@ -24,6 +28,9 @@ struct ExportOptions {
 
 // Writes the program in the format that it came from.
 absl::Status ExportProgram(const Program& program, const ExportOptions& options, Findings& findings);
+
+// Gives names to the dimensions that --dim should reach, where the framework has none.
+void NameDimensions(Program& program, Findings& findings);
 
 // Makes the program the one that runs when its symbolic dimensions have these sizes: calls are expanded, and shapes
 // are worked out as far as the framework's ops are understood.

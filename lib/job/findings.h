@@ -26,6 +26,10 @@ class Findings {
     Add(Finding::NOTE, code, absl::StrCat(pieces...));
   }
 
+  void NoteGuessedEncoding(std::string_view file) {
+    Note("guessed-encoding", file, " is not Unicode, and was read as Windows-1252");
+  }
+
   const std::vector<Finding>& all() const { return all_; }
 
  private:

@@ -83,8 +83,7 @@ class Slicer {
   bool Mutates(const Mention& mention) const {
     if (const Operand* operand = mention.operand()) return operand->overwritten();
     const ValueNode& value = index_.values()[mention.value];
-    return mention.writes() &&
-           (value.writes > 1 || value.is_input || value.facts->has_data() || value.facts->has_parameter());
+    return mention.writes() && (value.writes > 1 || value.is_input || IsPersistent(*value.facts));
   }
 
   bool Contributes(OpId op) const {
@@ -100,9 +99,13 @@ class Slicer {
 
   absl::Status Keep(OpId op) {
     kept_[op] = true;
-    // A write inside a block may not happen, so only the op's own results replace what was there.
+    // A write inside a block may not happen, even if the op lists it among its results, as Paddle's do.
+    absl::flat_hash_set<ValueId> maybe_written;
+    for (const Mention& mention : index_.AllMentions(op)) {
+      if (mention.writes() && mention.block != kOutermost) maybe_written.insert(mention.value);
+    }
     for (const Mention& mention : index_.OwnMentions(op)) {
-      if (mention.writes()) SetNeeded(mention.value, false);
+      if (mention.writes() && !maybe_written.contains(mention.value)) SetNeeded(mention.value, false);
     }
     for (const Mention& mention : index_.AllMentions(op)) {
       if (!IsOuter(mention.value) || mention.frees()) continue;
@@ -112,7 +115,7 @@ class Slicer {
         return Error(Quoted(value.name), " as an input means its last write, by ", index_.DescribeOp(value.last_writer),
                      ", but the part needs ", index_.DescribeOp(op), ", which uses it before that");
       }
-      if (!mention.writes()) Need(mention.value);
+      if (mention.reads()) Need(mention.value);
     }
     return absl::OkStatus();
   }
@@ -220,7 +223,8 @@ absl::Status CutProgram(const Cut& cut, const ProgramIndex& index, Program& prog
   if (!unused.empty()) findings.Warning("unused-inputs", "the outputs do not depend on ", QuotedList(unused));
   if (!added.empty()) findings.Warning("added-inputs", "the part also needs ", QuotedList(added), " as input");
   if (!program.training().empty() || !program.assignments().empty()) {
-    findings.Warning("dropped-training", "the training code is for the whole program, so the part has none");
+    findings.Warning("dropped-training",
+                     "the training code and the stores into state are for the whole program, so the part has none");
   }
 
   std::vector<std::pair<const Result*, Value>> diverted = DivertWritesToInputs(inputs, selection, index);

@@ -36,6 +36,7 @@ absl::Status Normalize(Program& program, bool ignore_names) {
   program.clear_source();
   ForEachBlock(program, [&](Program& block) {
     if (ignore_names) block.clear_name();
+    block.clear_source_index();
     SortBy(*block.mutable_opsets(), &Opset::domain);
     SortBy(*block.mutable_metadata(), &Property::key);
     for (Value& value : *block.mutable_values()) value.clear_source_index();
@@ -216,11 +217,27 @@ class Differ {
     std::vector<int> except = {Value::kContainersFieldNumber, Value::kDtypeFieldNumber, Value::kShapeFieldNumber,
                                Value::kDataFieldNumber};
     if (inferred) except.push_back(Value::kSizeBytesFieldNumber);
-    if (a.has_parameter() && b.has_parameter()) {
-      CompareFields("fact-differs", subject, a.parameter(), b.parameter());
-      except.push_back(Value::kParameterFieldNumber);
-    }
+    except.push_back(Value::kParameterFieldNumber);
+    CompareParameters(subject, a, b);
     CompareFields("fact-differs", subject, a, b, except);
+  }
+
+  void CompareParameters(const std::string& subject, const Value& a, const Value& b) {
+    if (a.has_parameter() != b.has_parameter()) {
+      const FieldDescriptor& field = *Value::descriptor()->FindFieldByNumber(Value::kParameterFieldNumber);
+      Report("fact-differs", subject, field.name(), PrintField(a, field), PrintField(b, field));
+      differences_.back().message +=
+          a.has_parameter() ? "; it is no longer a parameter" : "; it has become a parameter";
+      return;
+    }
+    for (int i = 0; i < Parameter::descriptor()->field_count(); ++i) {
+      const FieldDescriptor& field = *Parameter::descriptor()->field(i);
+      const std::string a_text = PrintField(a.parameter(), field);
+      const std::string b_text = PrintField(b.parameter(), field);
+      if (a_text == b_text) continue;
+      Report("fact-differs", subject, field.name(), a_text, b_text);
+      if (b_text.empty()) differences_.back().message += "; the parameter has lost this fact";
+    }
   }
 
   void CompareOps(const RepeatedPtrField<Op>& a, const RepeatedPtrField<Op>& b, const std::string& where) {
@@ -268,8 +285,20 @@ class Differ {
     for (int i = 0; i < std::min(a.size(), b.size()); ++i) {
       const std::string slot = absl::StrCat(kind, " ", i);
       if (a[i].value() != b[i].value()) Report("op-differs", subject, slot, Quoted(a[i].value()), Quoted(b[i].value()));
-      CompareFields("op-differs", absl::StrCat(subject, ", ", slot), a[i], b[i], {Slot::kValueFieldNumber});
+      CompareSlot(absl::StrCat(subject, ", ", slot), a[i], b[i]);
     }
+  }
+
+  void CompareSlot(const std::string& subject, const Result& a, const Result& b) {
+    CompareFields("op-differs", subject, a, b, {Result::kValueFieldNumber});
+  }
+
+  void CompareSlot(const std::string& subject, const Operand& a, const Operand& b) {
+    CompareFields("op-differs", subject, a, b, {Operand::kValueFieldNumber, Operand::kShapeOnlyFieldNumber});
+    if (a.shape_only() == b.shape_only()) return;
+    Report("op-differs", subject, "shape_only", a.shape_only() ? "true" : "", b.shape_only() ? "true" : "");
+    absl::StrAppend(&differences_.back().message, "; the op now reads ",
+                    b.shape_only() ? "only the shape" : "the data, and not only the shape,", " of ", Quoted(b.value()));
   }
 
   static std::string Content(const Attribute& attribute) {

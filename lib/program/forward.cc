@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/base/status.h"
+#include "lib/program/roles.h"
 #include "lib/program/selection.h"
 #include "lib/program/value.h"
 
@@ -18,7 +19,7 @@ class ForwardFinder {
   // False if the block can no longer give all its outputs.
   bool Visit(BlockId block) {
     for (const OpId op : index_.blocks()[block].ops) {
-      const bool keep = IsForward(*index_.ops()[op].op) && !ReadsLost(index_.OwnMentions(op)) &&
+      const bool keep = !IsTraining(*index_.ops()[op].op) && !ReadsLost(index_.OwnMentions(op)) &&
                         std::ranges::all_of(index_.ops()[op].blocks, [this](BlockId inner) { return Visit(inner); });
       kept_[op] = keep;
       for (const Mention& mention : keep ? index_.OwnMentions(op) : index_.AllMentions(op)) {
@@ -41,8 +42,6 @@ class ForwardFinder {
   }
 
  private:
-  static bool IsForward(const Op& op) { return op.role() == Op::ROLE_UNSPECIFIED || op.role() == Op::FORWARD; }
-
   bool ReadsLost(absl::Span<const Mention> mentions) const {
     return std::ranges::any_of(mentions,
                                [this](const Mention& mention) { return mention.reads() && lost_[mention.value]; });
@@ -74,6 +73,10 @@ absl::StatusOr<std::vector<std::string>> KeepForwardPass(const ProgramIndex& ind
       }
     }
   }
+  for (ValueId id = 0; id < std::ssize(selection.values); ++id) {
+    const Value& facts = *index.values()[id].facts;
+    if (!facts.optimizer_state_of().empty() || !facts.gradient_of().empty()) selection.values[id] = false;
+  }
   std::vector<std::string> lost_outputs;
   for (const std::string& name : program.outputs()) {
     const ValueId output = index.Find(kOutermost, name);
@@ -83,6 +86,15 @@ absl::StatusOr<std::vector<std::string>> KeepForwardPass(const ProgramIndex& ind
       selection.outputs.push_back(output);
       selection.values[output] = true;
     }
+  }
+  // The forward pass may keep state, such as a cache.
+  for (const Assignment& assignment : program.assignments()) {
+    const ValueId target = index.Find(kOutermost, assignment.target());
+    const ValueId stored = index.Find(kOutermost, assignment.value());
+    const Value& facts = *index.values()[target].facts;
+    if (finder.lost(stored) || facts.has_parameter() || !facts.optimizer_state_of().empty()) continue;
+    selection.assignments.push_back(assignment);
+    selection.values[target] = selection.values[stored] = true;
   }
   for (const std::string& name : program.inputs()) {
     const ValueId input = index.Find(kOutermost, name);

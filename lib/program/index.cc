@@ -131,7 +131,8 @@ class IndexBuilder {
   }
 
   static bool HasContent(const ValueNode& value) {
-    return value.writes > 0 || value.is_input || IsPersistent(*value.facts) || !value.facts->alias_of().empty();
+    const Value& facts = *value.facts;
+    return value.writes > 0 || value.is_input || IsPersistent(facts) || !facts.alias_of().empty() || facts.implicit();
   }
 
   absl::Status Declare(Mention& mention, std::string_view name) {
@@ -240,6 +241,15 @@ std::string ProgramIndex::DescribeOrigin(ValueId value) const {
 
 std::string OpLabel(const Op& op) {
   return op.name().empty() ? Printable(op.type()) : absl::StrCat(Printable(op.type()), " ", Quoted(op.name()));
+}
+
+const Attribute* FindAttribute(const Op& op, std::string_view name) {
+  const auto found = std::ranges::find(op.attributes(), name, &Attribute::name);
+  return found == op.attributes().end() ? nullptr : &*found;
+}
+
+void ReadEachBlock(const Program& program, absl::FunctionRef<void(const Program&)> visit) {
+  ForEachBlock(const_cast<Program&>(program), visit);
 }
 
 void ForEachBlock(Program& program, absl::FunctionRef<void(Program&)> visit) {

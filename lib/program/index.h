@@ -123,8 +123,12 @@ Part& Editable(const Part& part, Program& /*owner*/) {
 // `Add "add_1"`, or `Add` for an op without a name.
 std::string OpLabel(const Op& op);
 
+// Null if the op has no attribute of that name.
+const Attribute* FindAttribute(const Op& op, std::string_view name);
+
 // Calls `visit` on `program` and on every block in it, at any depth, training code and functions included.
 void ForEachBlock(Program& program, absl::FunctionRef<void(Program&)> visit);
+void ReadEachBlock(const Program& program, absl::FunctionRef<void(const Program&)> visit);
 
 }  // namespace preflight
 

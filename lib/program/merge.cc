@@ -6,6 +6,7 @@
 #include "lib/base/status.h"
 #include "lib/base/wording.h"
 #include "lib/program/edit.h"
+#include "lib/program/storage.h"
 #include "lib/program/value.h"
 
 namespace preflight {
@@ -20,21 +21,40 @@ const Result* OnlyWrite(const ValueNode& value, const ProgramIndex& index) {
   return &*std::ranges::find(index.ops()[value.first_writer].op->outputs(), value.name, &Result::value);
 }
 
-// Follows identities and ties back to the value that they are all names for.
-ValueId Original(ValueId id, const ProgramIndex& index) {
+// For each value: something changes its storage after it has got its content.
+std::vector<bool> FindChanging(const ProgramIndex& index) {
+  const Storages storages(index);
+  std::vector<bool> changing(index.values().size());
+  for (const Mention& mention : index.mentions()) {
+    const ValueNode& value = index.values()[mention.value];
+    const bool overwritten = mention.operand() != nullptr && mention.operand()->overwritten();
+    const bool assigned = mention.place.field->containing_type() == Assignment::descriptor() && !mention.reads();
+    if (overwritten || assigned || value.writes > (GivenFromOutside(value) ? 0 : 1)) {
+      changing[storages.Of(mention.value)] = true;
+    }
+  }
+  for (ValueId id = 0; id < std::ssize(changing); ++id) changing[id] = changing[storages.Of(id)];
+  return changing;
+}
+
+// Follows identities, ties, and copies that cannot drift apart, back to the value that they are all names for.
+ValueId Original(ValueId id, const std::vector<bool>& changing, const ProgramIndex& index) {
   for (size_t steps = 0; steps < index.values().size(); ++steps) {
     const ValueNode& value = index.values()[id];
     const Result* write = OnlyWrite(value, index);
     const std::string& source = write != nullptr && !write->view() ? write->alias_of() : value.facts->alias_of();
-    if (source.empty()) break;
-    const ValueId next = index.Find(value.block, source);
+    const bool is_copy = write != nullptr && !write->copy_of().empty();
+    if (source.empty() && !is_copy) break;
+    const ValueId next = index.Find(value.block, is_copy ? write->copy_of() : source);
+    if (is_copy && (changing[id] || changing[next])) break;
     if (index.values()[next].writes > (GivenFromOutside(index.values()[next]) ? 0 : 1) && write != nullptr) break;
     id = next;
   }
   return id;
 }
 
-absl::Status CheckOneValue(ValueId kept_id, ValueId other_id, const ProgramIndex& index) {
+absl::Status CheckOneValue(ValueId kept_id, ValueId other_id, const std::vector<bool>& changing,
+                           const ProgramIndex& index) {
   const ValueNode& kept = index.values()[kept_id];
   const ValueNode& other = index.values()[other_id];
   const bool both_inputs = kept.is_input && other.is_input;
@@ -42,7 +62,10 @@ absl::Status CheckOneValue(ValueId kept_id, ValueId other_id, const ProgramIndex
     return Error("one is ", TypeText(*kept.facts), " and the other ", TypeText(*other.facts));
   }
   if (both_inputs && kept.block != kOutermost) return Error("a block's inputs are given by position, so it needs both");
-  if (Original(kept_id, index) == Original(other_id, index)) return absl::OkStatus();
+  if (Original(kept_id, changing, index) == Original(other_id, changing, index)) return absl::OkStatus();
+  const Result* write = OnlyWrite(other, index);
+  if (write != nullptr && write->copy_of() == kept.name)
+    return Error("one is a copy of the other, but the program changes one of them");
   if (!both_inputs) return Error("neither is an identity or alias of the other, and they are not both inputs");
   if (kept.writes > 0 || other.writes > 0) return Error("the program writes to one of them");
   if (kept.facts->has_data() || other.facts->has_data()) return Error("an input that has data of its own is a weight");
@@ -80,12 +103,14 @@ bool OnlyRenames(const Op& op) {
 
 absl::StatusOr<Merger> Merger::Plan(const std::vector<std::vector<ValueId>>& groups, const ProgramIndex& index) {
   Merger merger(index);
-  for (const std::vector<ValueId>& group : groups) RETURN_IF_ERROR(merger.PlanGroup(group));
-  if (!groups.empty()) merger.PlanFrees(groups);
+  if (groups.empty()) return merger;
+  const std::vector<bool> changing = FindChanging(index);
+  for (const std::vector<ValueId>& group : groups) RETURN_IF_ERROR(merger.PlanGroup(group, changing));
+  merger.PlanFrees(groups);
   return merger;
 }
 
-absl::Status Merger::PlanGroup(std::vector<ValueId> group) {
+absl::Status Merger::PlanGroup(std::vector<ValueId> group, const std::vector<bool>& changing) {
   const std::vector<ValueNode>& values = index_->values();
   // The one that stays is the first to have its content.
   std::ranges::stable_sort(group, {}, [&](ValueId id) {
@@ -98,7 +123,7 @@ absl::Status Merger::PlanGroup(std::vector<ValueId> group) {
   Value facts = *kept.facts;
   for (const ValueId id : absl::MakeSpan(group).subspan(1)) {
     const ValueNode& other = values[id];
-    absl::Status status = CheckOneValue(group[0], id, *index_);
+    absl::Status status = CheckOneValue(group[0], id, changing, *index_);
     if (status.ok()) status = MergeFacts(*other.facts, facts);
     if (!status.ok()) {
       return Error("cannot merge ", Quoted(kept.name), " (", index_->DescribeOrigin(group[0]), ") and ",
@@ -107,7 +132,8 @@ absl::Status Merger::PlanGroup(std::vector<ValueId> group) {
     if (other.declared()) declarations.push_back(other.facts);
     if (other.declared() && declarations.size() > 1) redundant_.insert(other.facts);
     const Result* write = OnlyWrite(other, *index_);
-    if (write != nullptr && !write->alias_of().empty() && OnlyRenames(*index_->ops()[other.first_writer].op)) {
+    const bool is_second_name = write != nullptr && !(write->alias_of().empty() && write->copy_of().empty());
+    if (is_second_name && OnlyRenames(*index_->ops()[other.first_writer].op)) {
       redundant_.insert(index_->ops()[other.first_writer].op);
     }
   }

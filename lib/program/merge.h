@@ -22,7 +22,7 @@ class Merger {
 
  private:
   explicit Merger(const ProgramIndex& index) : index_(&index) {}
-  absl::Status PlanGroup(std::vector<ValueId> group);
+  absl::Status PlanGroup(std::vector<ValueId> group, const std::vector<bool>& changing);
   void PlanFrees(const std::vector<std::vector<ValueId>>& groups);
 
   const ProgramIndex* index_;

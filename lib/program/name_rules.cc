@@ -10,6 +10,7 @@
 #include "lib/base/encoding.h"
 #include "lib/base/status.h"
 #include "lib/base/wording.h"
+#include "lib/program/linked_names.h"
 #include "re2/re2.h"
 
 namespace preflight {
@@ -83,12 +84,20 @@ absl::Status CheckNameRule(const NameRule& rule) {
 }
 
 absl::StatusOr<NewNames> ApplyNameRule(const NameRule& rule, const ProgramIndex& index, Findings& findings) {
-  if (!rule.map) return NamesFromPattern(rule.match.value_or(""), rule.to.value_or(""), index, findings);
+  if (!rule.map) {
+    ASSIGN_OR_RETURN(NewNames names, NamesFromPattern(rule.match.value_or(""), rule.to.value_or(""), index, findings));
+    CarryLinkedNames({}, index, names, findings);
+    return names;
+  }
   ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(*rule.map));
   ASSIGN_OR_RETURN(const DecodedText text, At(file.name(), ReadText(file)));
-  if (text.guessed) findings.Note("guessed-encoding", file.name(), " is not Unicode, and was read as Windows-1252");
+  if (text.guessed) findings.NoteGuessedEncoding(file.name());
   ASSIGN_OR_RETURN(const std::vector<NamePair> map, At(file.name(), ParseNameMap(text.utf8, index)));
-  return NamesFromMap(map, index, findings);
+  NewNames names = NamesFromMap(map, index, findings);
+  absl::flat_hash_set<std::string_view> listed;
+  for (const NamePair& pair : map) listed.insert(pair.from);
+  CarryLinkedNames(listed, index, names, findings);
+  return names;
 }
 
 absl::StatusOr<NewNames> NamesFromPattern(const std::string& pattern, const std::string& rewrite,

@@ -84,7 +84,7 @@ void KeepOnly(const Selection& selection, const ProgramIndex& index, Program& pr
   const std::vector<std::string> outputs = Names(selection.outputs, index);
   program.mutable_inputs()->Assign(inputs.begin(), inputs.end());
   program.mutable_outputs()->Assign(outputs.begin(), outputs.end());
-  program.clear_assignments();
+  program.mutable_assignments()->Assign(selection.assignments.begin(), selection.assignments.end());
   program.clear_training();
   const auto is_dropped = [&](const auto& part) { return dropped.contains(&part); };
   ForEachBlock(program, [&](Program& block) {

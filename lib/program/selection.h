@@ -13,6 +13,7 @@ struct Selection {
   std::vector<bool> values;  // By id: values to keep even though no kept op uses them.
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
+  std::vector<Assignment> assignments;  // Of the outermost block. The values that they name must be selected.
 };
 
 // Removes all else, training code included. A value stays, with all its facts, if it is selected, or if a kept op or a

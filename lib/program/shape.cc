@@ -183,6 +183,21 @@ absl::StatusOr<std::vector<std::string_view>> SplitShape(std::string_view shape)
 
 std::string JoinShape(absl::Span<const std::string> dims) { return absl::StrCat("[", absl::StrJoin(dims, ", "), "]"); }
 
+std::string ShapeOfDims(absl::Span<const int64_t> dims) {
+  const auto spell = [](std::string* out, int64_t dim) {
+    *out += dim < 0 ? std::string(kUnknownDim) : absl::StrCat(dim);
+  };
+  return absl::StrCat("[", absl::StrJoin(dims, ", ", spell), "]");
+}
+
+std::optional<std::vector<int64_t>> DimsOfShape(std::string_view shape, const DimSizes& sizes) {
+  const absl::StatusOr<std::vector<std::string_view>> texts = SplitShape(shape);
+  if (!texts.ok()) return std::nullopt;
+  std::vector<int64_t> dims;
+  for (const std::string_view text : *texts) dims.push_back(EvaluateDim(text, sizes).value_or(Size()).value_or(-1));
+  return dims;
+}
+
 absl::StatusOr<Size> EvaluateDim(std::string_view dim, const DimSizes& sizes, Symbols* unbound) {
   if (int64_t number = 0; absl::SimpleAtoi(dim, &number) && number >= 0) return number;
   if (const auto whole = sizes.find(dim); whole != sizes.end()) return whole->second;

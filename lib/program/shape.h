@@ -24,6 +24,10 @@ using Symbols = absl::btree_set<std::string>;
 // The text of each dimension. The views point into `shape`.
 absl::StatusOr<std::vector<std::string_view>> SplitShape(std::string_view shape);
 std::string JoinShape(absl::Span<const std::string> dims);
+// A negative size is an unknown one.
+std::string ShapeOfDims(absl::Span<const int64_t> dims);
+// The reverse, with -1 for each size that is not a number. Nothing for an unknown rank.
+std::optional<std::vector<int64_t>> DimsOfShape(std::string_view shape, const DimSizes& sizes = {});
 
 // The dimension's size, or nothing if it depends on "?" or on a symbol that `sizes` lacks; `unbound` collects those.
 // Malformed text, overflow and a negative result are errors.

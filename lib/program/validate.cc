@@ -59,10 +59,12 @@ class Validator {
 
   absl::Status CheckBlock(BlockId id) {
     const Program& block = *index_.blocks()[id].program;
-    if (id != kOutermost && (block.has_source() || block.eager() || !block.metadata().empty() ||
-                             !block.training().empty() || !block.functions().empty())) {
-      return Error("only the outermost block may have source, metadata, eager, training or functions");
+    if (id != kOutermost &&
+        (block.has_source() || block.eager() || !block.metadata().empty() || !block.training().empty() ||
+         !block.functions().empty() || block.dialect() != Program::DIALECT_UNSPECIFIED)) {
+      return Error("only the outermost block may have source, metadata, eager, training or functions, or a dialect");
     }
+    if (block.source_index() < 0) return Error("source_index is negative");
     for (const Value& value : block.values()) {
       if (value.name().empty()) return Error("one of its values has no name");
       if (const absl::Status status = CheckValue(value); !status.ok())
@@ -80,9 +82,11 @@ class Validator {
     if (op.type().empty()) return Error("it has no type");
     if (op.source_index() < 0) return Error("source_index is negative");
     for (const Result& result : op.outputs()) {
-      const auto is_aliased = [&](const Operand& operand) { return operand.value() == result.alias_of(); };
-      if (!result.alias_of().empty() && std::ranges::none_of(op.inputs(), is_aliased)) {
-        return Error(Quoted(result.value()), " is an alias of ", Quoted(result.alias_of()),
+      const bool is_copy = !result.copy_of().empty();
+      if (is_copy && !result.alias_of().empty()) return Error(Quoted(result.value()), " is both a copy and an alias");
+      const std::string& origin = is_copy ? result.copy_of() : result.alias_of();
+      if (!origin.empty() && std::ranges::count(op.inputs(), origin, &Operand::value) == 0) {
+        return Error(Quoted(result.value()), is_copy ? " is a copy of " : " is an alias of ", Quoted(origin),
                      ", which is not an operand");
       }
     }

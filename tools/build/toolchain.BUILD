@@ -117,6 +117,16 @@ cc_library(
 )
 
 cc_library(
+    name = "simdjson",
+    linkopts = ["-lsimdjson"],
+)
+
+cc_library(
+    name = "zip",
+    linkopts = ["-lzip"],
+)
+
+cc_library(
     name = "mimalloc",
     linkopts = ["-lmimalloc"],
 )

@@ -7,10 +7,11 @@ int main(int argc, char** argv) {
       {
           .name = "prog-import",
           .usage = "[FILE...]\n"
-                   "Reads an ONNX model and writes it as a Job. The weights stay in their files:\n"
-                   "the Job has their shapes and checksums, and prog-export gets them back.",
+                   "Reads an ONNX model, a Paddle program (ProgramDesc or PIR) or a .pt2, and writes a Job.\n"
+                   "The weights stay in their files: the Job has their shapes and checksums,\n"
+                   "and prog-export gets them back.",
           .examples = "prog-import model.onnx > model.txtpb\n"
-                      "prog-import model.onnx --format=summary\n"
-                      "prog-import model.onnx --format=binary | buf-liveness --dim=batch=8",
+                      "prog-import train.pdmodel --format=summary\n"
+                      "prog-import joint.pt2 --format=binary | buf-liveness --budget=80GiB",
       });
 }

@@ -8,6 +8,7 @@ cc_library(
     visibility = ["//lib/formats:__pkg__"],
     deps = [
         "//lib/base",
+        "//lib/formats/common",
         "//lib/job:findings",
         "//lib/program",
         "//proto:job",

@@ -1,10 +1,10 @@
 #include "lib/formats/onnx/op_table.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/base/no_destructor.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_split.h"
 
 namespace preflight::onnx_format {
 namespace {
@@ -15,13 +15,19 @@ using Alias = OpTraits::Alias;
 constexpr std::string_view kTraining = "ai.onnx.preview.training";
 constexpr std::string_view kMicrosoft = "com.microsoft";
 
+constexpr std::string_view kElementwise =
+    "Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Celu "
+    "Clip Cos Cosh Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Mish Mod Mul Neg Not Or PRelu Pow "
+    "Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Swish Tan Tanh "
+    "ThresholdedRelu Where Xor";
+
 absl::flat_hash_map<Key, OpTraits> MakeTable() {
-  return {
+  absl::flat_hash_map<Key, OpTraits> table = {
       {{"", "Shape"}, {.shape_only_operand = 0}},
       {{"", "Size"}, {.shape_only_operand = 0}},
       {{"", "EyeLike"}, {.shape_only_operand = 0}},
       {{"", "RandomNormalLike"}, {.shape_only_operand = 0}},
-      {{"", "RandomUniformLike"}, {.shape_only_operand = 0}},
+      {{"", "RandomUniformLike"}, {.shape_only_operand = 0, .draws_mask = true}},
       {{"", "CastLike"}, {.shape_only_operand = 1}},
 
       {{"", "Identity"}, {.alias = Alias::kIdentity}},
@@ -42,6 +48,8 @@ absl::flat_hash_map<Key, OpTraits> MakeTable() {
 
       {{"", "Dropout"}, {.results_like_operand = 2, .training_operand = 2}},
       {{"", "BatchNormalization"}, {.results_like_operand = 1, .training_attribute = "training_mode"}},
+      {{"", "Bernoulli"}, {.draws_mask = true}},
+      {{"", "RandomUniform"}, {.draws_mask = true}},
       {{kTraining, "Gradient"}, {.role = Op::BACKWARD, .attributes_that_name_values = {"xs", "zs", "y"}}},
       {{kTraining, "Adagrad"}, {.role = Op::OPTIMIZER}},
       {{kTraining, "Adam"}, {.role = Op::OPTIMIZER}},
@@ -58,6 +66,10 @@ absl::flat_hash_map<Key, OpTraits> MakeTable() {
       {{kMicrosoft, "SkipLayerNormalization"}, {.results_like_operand = 1}},
       {{kMicrosoft, "SkipSimplifiedLayerNormalization"}, {.results_like_operand = 1}},
   };
+  for (const std::string_view type : absl::StrSplit(kElementwise, ' ')) table[Key("", type)].elementwise = true;
+  for (const std::string_view type : {"BiasGelu", "FastGelu", "Gelu", "QuickGelu"})
+    table[Key(kMicrosoft, type)].elementwise = true;
+  return table;
 }
 
 }  // namespace
@@ -70,10 +82,5 @@ const OpTraits& TraitsOf(const Op& op) {
 }
 
 std::string_view CanonicalDomain(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }
-
-const Attribute* FindAttribute(const Op& op, std::string_view name) {
-  const auto found = std::ranges::find(op.attributes(), name, &Attribute::name);
-  return found == op.attributes().end() ? nullptr : &*found;
-}
 
 }  // namespace preflight::onnx_format

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lib/program/index.h"
 #include "proto/program.pb.h"
 
 namespace preflight::onnx_format {
@@ -16,6 +17,7 @@ struct OpTraits {
   int shape_only_operand = -1;
   int sizes_operand = -1;      // A list that has an element for each dimension of the result.
   Alias alias = Alias::kNone;  // Of the first result, to the first operand.
+  bool elementwise = false;    // So the first result can take the storage of an operand that is like it.
   bool is_constant = false;    // Runtimes hold the result as they hold a weight.
   Op::Control control = Op::CONTROL_UNSPECIFIED;
   Op::Role role = Op::ROLE_UNSPECIFIED;
@@ -25,15 +27,13 @@ struct OpTraits {
   // What puts the op in training mode, in which it may have more results than its first.
   int training_operand = -1;
   std::string_view training_attribute;
+  bool draws_mask = false;  // What dropout turns into when it is decomposed.
 };
 
 const OpTraits& TraitsOf(const Op& op);
 
 // The op's domain, with both spellings of ONNX's own as "".
 std::string_view CanonicalDomain(std::string_view domain);
-
-// Null if the op has no attribute of that name.
-const Attribute* FindAttribute(const Op& op, std::string_view name);
 
 }  // namespace preflight::onnx_format
 

@@ -301,6 +301,10 @@ absl::Status SpecializeShapes(const DimSizes& sizes, Program& program, Findings&
     const std::optional<int64_t> bytes = fact.items || fact.bytes_at_most ? fact.Bytes() : std::nullopt;
     if (bytes) value.set_size_bytes(absl::StrCat(*bytes));
   }
+  for (const OpNode& node : index.ops()) {
+    if (!TraitsOf(*node.op).elementwise) continue;
+    for (Operand& operand : *Editable(*node.op, program).mutable_inputs()) operand.set_reusable(true);
+  }
   // From the inside out, so that no op is changed after it has been removed.
   for (OpId op = std::ssize(index.ops()); op-- > 0;) {
     const auto taken = inference.taken().find(op);

@@ -118,6 +118,8 @@ absl::Status TensorReader::StreamInline(const TensorProto& tensor, Consumer cons
 }
 
 absl::StatusOr<Attribute::Tensor> TensorReader::Read(const TensorProto& tensor) const {
+  if (std::ranges::any_of(tensor.dims(), [](int64_t dim) { return dim < 0; }))
+    return Error("a size cannot be negative");
   Attribute::Tensor description;
   const DType dtype = ToDType(tensor.data_type());
   description.set_dtype(dtype);

@@ -110,8 +110,6 @@ TypeProto TensorType(int32_t element_type, absl::Span<const int64_t> dims) {
   return type;
 }
 
-std::string ShapeOfDims(absl::Span<const int64_t> dims) { return absl::StrCat("[", absl::StrJoin(dims, ", "), "]"); }
-
 std::optional<std::vector<int64_t>> KnownDims(const TypeProto& type) {
   if (!type.tensor_type().has_shape()) return std::nullopt;
   std::vector<int64_t> dims;

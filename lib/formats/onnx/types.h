@@ -26,8 +26,6 @@ onnx::TypeProto ExportType(const Value& value, const DimSizes& sizes = {});
 
 onnx::TypeProto TensorType(int32_t element_type, absl::Span<const int64_t> dims);
 
-std::string ShapeOfDims(absl::Span<const int64_t> dims);
-
 // The dimensions of a tensor, if all are numbers.
 std::optional<std::vector<int64_t>> KnownDims(const onnx::TypeProto& type);
 

@@ -1,0 +1,16 @@
+cc_library(
+    name = "common",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*_test.cc"],
+    ),
+    hdrs = glob(["*.h"]),
+    visibility = ["//lib/formats:__subpackages__"],
+    deps = [
+        "//lib/base",
+        "//lib/job:findings",
+        "//lib/program",
+        "//proto:job",
+        "@toolchain//:simdjson",
+    ],
+)

@@ -1,0 +1,27 @@
+load("//tools/build:proto.bzl", "cc_schema_library")
+
+cc_schema_library(
+    name = "program_desc",
+    srcs = ["program_desc.proto"],
+)
+
+cc_library(
+    name = "paddle",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*_test.cc"],
+    ),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//lib/formats:__pkg__",
+        "//lib/formats/pir:__pkg__",
+    ],
+    deps = [
+        ":program_desc",
+        "//lib/base",
+        "//lib/formats/common",
+        "//lib/job:findings",
+        "//lib/program",
+        "//proto:job",
+    ],
+)
