@@ -114,9 +114,9 @@ class Loader {
     const std::string format = TextFormatOf(content);
     if (format == "json") return ParseJsonJob(text.utf8, job_);
     if (format == "text") return ParseTextJob(std::move(text.utf8), job_);
-    read_csv_ = true;
     const JobPart part(job_);
     RETURN_IF_ERROR(options_.csv->read(text.utf8, *part, own_));
+    read_csv_ |= part->has_memory_plan();
     return MergeJob(*part, job_);
   }
 

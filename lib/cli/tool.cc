@@ -67,7 +67,7 @@ class FrontEnd {
           help_ ? Help() : absl::StrCat(tool_.name, " (Preflight) ", kRelease, ", Job format ", kFormatVersion, "\n")));
       return kDone;
     }
-    if (operands.empty() && isatty(STDIN_FILENO) != 0) {
+    if (operands.empty() && tool_.input != Tool::Input::kOptional && isatty(STDIN_FILENO) != 0) {
       PrintToStandardError(Help());
       return kBadInput;
     }
@@ -147,7 +147,7 @@ class FrontEnd {
   absl::StatusOr<LoadedInputs> Load(absl::Span<const std::string> paths, Job& job) {
     const InputOptions options = {tool_.name, common_.input_format, tool_.csv ? &*tool_.csv : nullptr, common_.threads};
     ASSIGN_OR_RETURN(LoadedInputs loaded, LoadInputs(paths, options, job));
-    if (tool_.input != Tool::Input::kAnyJob && !job.has_program()) {
+    if (tool_.input != Tool::Input::kAnyJob && tool_.input != Tool::Input::kOptional && !job.has_program()) {
       return Error(paths.back() == "-" ? "standard input" : paths.back(), ": the Job has no program");
     }
     news_.insert(news_.end(), loaded.news.begin(), loaded.news.end());
@@ -155,7 +155,7 @@ class FrontEnd {
   }
 
   absl::Status LoadMerged(std::vector<std::string> operands, Run& run) {
-    if (operands.empty()) operands.emplace_back("-");
+    if (operands.empty() && tool_.input != Tool::Input::kOptional) operands.emplace_back("-");
     ASSIGN_OR_RETURN(LoadedInputs loaded, Load(operands, run.job));
     index_ = std::move(loaded.index);
     if (index_) run.index = &*index_;

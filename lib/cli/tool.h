@@ -48,6 +48,7 @@ struct Tool {
   enum class Input : uint8_t {
     kProgram,      // The operands are merged, and must have a program.
     kAnyJob,       // The operands are merged.
+    kOptional,     // The same, but with no operand nothing is read.
     kTwoPrograms,  // Two operands are read apart, into `Run::sides`.
   };
 

@@ -16,6 +16,8 @@ absl::Status MergeJob(Job& later, Job& job) {
   if (later.has_program() && job.has_program()) return Error("this is a second program, and two programs never blend");
   if (later.has_memory_plan() && job.has_memory_plan())
     return Error("this is a second memory_plan, and two plans never blend");
+  if (later.has_lookup_calibration() && job.has_lookup_calibration())
+    return Error("this is a second lookup_calibration, and two calibrations never blend");
   // The large sections change hands without a copy.
   if (later.has_program()) job.mutable_program()->Swap(later.mutable_program());
   if (later.has_memory_plan()) job.mutable_memory_plan()->Swap(later.mutable_memory_plan());

@@ -64,6 +64,9 @@ absl::Status ValidateBuffer(const Buffer& buffer) {
 absl::Status ValidateSections(const Job& job) {
   RETURN_IF_ERROR(ValidateList("memory_plan.buffers", job.memory_plan().buffers(), &Buffer::id, ValidateBuffer));
   RETURN_IF_ERROR(ValidateList("tables", job.tables(), &Table::name, ValidateTable));
+  RETURN_IF_ERROR(ValidateList("gather_cases", job.gather_cases(), &GatherCase::name, [](const GatherCase& one) {
+    return one.name().empty() ? Error("it has no name") : absl::OkStatus();
+  }));
   RETURN_IF_ERROR(NotNegative("cluster.world_size", job.cluster().world_size()));
   return NotNegative("cluster.local_world_size", job.cluster().local_world_size());
 }

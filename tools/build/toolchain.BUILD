@@ -127,6 +127,12 @@ cc_library(
 )
 
 cc_library(
+    name = "highway",
+    defines = ["HWY_SHARED_DEFINE"],
+    linkopts = ["-lhwy"],
+)
+
+cc_library(
     name = "mimalloc",
     linkopts = ["-lmimalloc"],
 )
