@@ -11,5 +11,9 @@ exports_files(["bert_base.onnx"])
     data = [
         case,
         "bert_base.onnx",
-    ] + glob(["stored_jobs/*"]) + TOOLS,
+    ] + glob([
+        "paddle/*",
+        "pt2/*",
+        "stored_jobs/*",
+    ]) + TOOLS,
 ) for case in glob(["cli/*.test"])]
