@@ -2,6 +2,12 @@ load("//tools:tools.bzl", "TOOLS", "TOOL_PATHS")
 
 exports_files(["bert_base.onnx"])
 
+filegroup(
+    name = "paddle",
+    srcs = glob(["paddle/*"]),
+    visibility = ["//lib/formats:__pkg__"],
+)
+
 # Each case holds commands, their input and what must come out. run_case.sh describes the format.
 [sh_test(
     name = case.removeprefix("cli/").removesuffix(".test") + "_test",

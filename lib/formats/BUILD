@@ -20,3 +20,18 @@ cc_library(
         "//proto:job",
     ],
 )
+
+cc_test(
+    name = "formats_test",
+    size = "medium",
+    srcs = ["formats_test.cc"],
+    data = ["//testdata:paddle"],
+    deps = [
+        ":formats",
+        "//lib/formats/common",
+        "//lib/formats/paddle",
+        "//lib/formats/torch",
+        "//lib/program",
+        "//lib/testing",
+    ],
+)
