@@ -10,6 +10,7 @@ cc_library(
         "//tools:__subpackages__",
     ],
     deps = [
+        "//tools/build:precompiled",
         "@toolchain//:abseil",
         "@toolchain//:protobuf",
         "@toolchain//:re2",

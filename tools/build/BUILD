@@ -1,3 +1,5 @@
+load(":precompiled.bzl", "precompiled_header")
+
 exports_files(["install.sh"])
 
 cc_library(
@@ -6,4 +8,11 @@ cc_library(
     visibility = ["//visibility:public"],
     deps = ["@toolchain//:mimalloc"],
     alwayslink = True,
+)
+
+precompiled_header(
+    name = "precompiled",
+    src = "common_includes.h",
+    visibility = ["//:__subpackages__"],
+    deps = ["@toolchain//:protobuf"],
 )

@@ -24,6 +24,6 @@ def cc_schema_library(name, srcs, **kwargs):
         srcs = sources,
         hdrs = headers,
         copts = ["-w"],
-        deps = ["@toolchain//:protobuf"],
+        deps = [Label("//tools/build:precompiled"), Label("@toolchain//:protobuf")],
         **kwargs
     )

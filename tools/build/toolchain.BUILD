@@ -127,9 +127,17 @@ cc_library(
 )
 
 cc_library(
+    name = "zlib",
+    linkopts = ["-lz"],
+)
+
+cc_library(
     name = "highway",
     defines = ["HWY_SHARED_DEFINE"],
-    linkopts = ["-lhwy"],
+    linkopts = [
+        "-lhwy_contrib",
+        "-lhwy",
+    ],
 )
 
 cc_library(
