@@ -79,7 +79,9 @@ std::vector<Finding> DropStaleResults(std::string_view running_tool, Job& job) {
   });
   // A copy, since computing the digest takes it out of the plan for a moment.
   const std::string plan_digest = job.memory_plan().digest();
-  if (job.has_memory_plan() && (!plan_digest.starts_with("memory_plan:") || !freshness.IsCurrent(plan_digest))) {
+  // The planner replaces any plan, and may be asked to check one that it did not make.
+  if (job.has_memory_plan() && running_tool != kPlanner &&
+      (!plan_digest.starts_with("memory_plan:") || !freshness.IsCurrent(plan_digest))) {
     if (job.has_program() || KeepProblemOnly(*job.mutable_memory_plan())) stale_tools.emplace(kPlanner);
     if (job.has_program()) job.clear_memory_plan();
   }

@@ -17,6 +17,7 @@ cc_library(
         "//lib/formats",
         "//lib/job",
         "//lib/job:findings",
+        "//lib/memory/placement",
         "//lib/program",
         "//proto:job",
     ],
@@ -39,6 +40,7 @@ cc_test(
     srcs = glob(["*_test.cc"]),
     deps = [
         ":memory",
+        ":summary",
         "//lib/base",
         "//lib/testing",
     ],

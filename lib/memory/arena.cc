@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "lib/base/interrupt.h"
+#include "lib/base/progress.h"
 #include "lib/base/status.h"
 #include "lib/base/units.h"
 #include "lib/base/wording.h"
@@ -14,18 +16,22 @@ namespace {
 
 constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
 
-// What the budget leaves for the arena. Negative if the reserve alone is over it.
-int64_t Room(const MemoryPlan& plan) {
-  return plan.has_budget_bytes() ? plan.budget_bytes() - plan.reserve_bytes() : kUnlimited;
+std::vector<Hold> HoldsOf(const Buffer& buffer) {
+  std::vector<Hold> holds;
+  int64_t step = buffer.lower();
+  for (const Buffer::Gap& gap : buffer.gaps()) {
+    holds.push_back({step, gap.lower(), 0, buffer.size()});
+    holds.push_back({gap.lower(), gap.upper(), gap.held_from(), gap.held_to()});
+    step = gap.upper();
+  }
+  holds.push_back({step, buffer.upper(), 0, buffer.size()});
+  std::erase_if(holds, [](const Hold& hold) { return hold.lower == hold.upper || hold.from == hold.to; });
+  return holds;
 }
 
-std::string BudgetText(const MemoryPlan& plan) {
-  return absl::StrCat(
-      "the budget is ", FormatBytesExactly(plan.budget_bytes()),
-      plan.reserve_bytes() > 0 ? ", less a reserve of " + FormatBytesExactly(plan.reserve_bytes()) : "");
+bool HoldsMemory(const Buffer& buffer) {
+  return buffer.size() > 0 && buffer.lower() < buffer.upper() && (buffer.gaps().empty() || !HoldsOf(buffer).empty());
 }
-
-bool HoldsMemory(const Buffer& buffer) { return buffer.size() > 0 && buffer.lower() < buffer.upper(); }
 
 absl::StatusOr<std::vector<Item>> ToItems(const MemoryPlan& plan) {
   std::vector<Item> items;
@@ -35,28 +41,46 @@ absl::StatusOr<std::vector<Item>> ToItems(const MemoryPlan& plan) {
     const std::optional<int64_t> alignment = AlignmentOf(buffer, plan);
     if (!alignment) return Error("the alignment of ", Quoted(buffer.id()), ", with --alignment, overflows 64 bits");
     items.push_back({buffer.lower(), buffer.upper(), buffer.size(), *alignment,
-                     buffer.pinned() ? std::optional(buffer.offset()) : std::nullopt});
+                     buffer.pinned() ? std::optional(buffer.offset()) : std::nullopt,
+                     buffer.gaps().empty() ? std::vector<Hold>() : HoldsOf(buffer)});
   }
   return items;
 }
 
-absl::Status Place(const SearchLimits& limits, MemoryPlan& plan) {
-  ASSIGN_OR_RETURN(const std::vector<Item> items, ToItems(plan));
-  // Tries at a large problem are not worth their time for the padding of one buffer.
-  constexpr size_t kSmallProblem = 200;
-  const int64_t slack = items.size() <= kSmallProblem ? 0 : plan.alignment_bytes() - 1;
-  const int64_t nearly_best = CheckedAdd(plan.lower_bound_bytes(), slack).value_or(kUnlimited);
-  const bool may_fit = plan.has_budget_bytes() && Room(plan) >= plan.lower_bound_bytes();
-  const std::optional<Placement> placement = FindPlacement(items, may_fit ? Room(plan) : nearly_best, limits);
-  if (!placement) return Error("the addresses of the buffers overflow 64 bits");
+std::optional<Outcome> SearchWithProgress(std::vector<Item> items, const Goal& goal, SearchLimits limits) {
+  const InterruptCatcher catcher;
+  ProgressLine progress;
+  limits.go_on = [&](int64_t arena, int64_t lower_bound) {
+    progress.Update([&] {
+      return absl::StrCat("best arena ", FormatBytes(arena), ", lower bound ", FormatBytes(lower_bound),
+                          "; Ctrl-C takes it");
+    });
+    return !InterruptCatcher::Caught();
+  };
+  return FindPlacement(std::move(items), goal, limits);
+}
+
+absl::Status Place(const SearchLimits& limits, MemoryPlan& plan, Findings& findings) {
+  ASSIGN_OR_RETURN(std::vector<Item> items, ToItems(plan));
+  const Goal goal = {plan.lower_bound_bytes(),
+                     plan.has_budget_bytes() ? std::optional(RoomForArena(plan)) : std::nullopt};
+  const std::optional<Outcome> outcome = SearchWithProgress(std::move(items), goal, limits);
+  if (!outcome) return Error("the addresses of the buffers overflow 64 bits");
 
   size_t item = 0;
   int64_t arena = 0;
   for (Buffer& buffer : *plan.mutable_buffers()) {
-    buffer.set_offset(HoldsMemory(buffer) ? placement->offsets[item++] : buffer.offset());
+    buffer.set_offset(HoldsMemory(buffer) ? outcome->placement.offsets[item++] : buffer.offset());
     arena = std::max(arena, buffer.offset() + buffer.size());
   }
   plan.set_arena_bytes(arena);
+  plan.set_lower_bound_bytes(outcome->lower_bound);
+  if (InterruptCatcher::Caught()) findings.Warning("interrupted", "the search was interrupted; this is its best plan");
+  if (outcome->too_large_to_search &&
+      std::ranges::any_of(plan.buffers(), [](const Buffer& buffer) { return !buffer.gaps().empty(); })) {
+    findings.Note("gaps-not-filled",
+                  "the peak and the bound count gaps, but this is too large a problem to fill them all");
+  }
   const std::vector<const Buffer*> buffers(plan.buffers().pointer_begin(), plan.buffers().pointer_end());
   return At("this is a bug in Preflight: its placement is wrong",
             CheckPlacement(buffers, plan.alignment_bytes(), arena));
@@ -73,37 +97,54 @@ void RecordPeak(const Bounds& bounds, MemoryPlan& plan) {
   }
 }
 
-}  // namespace
-
-absl::Status PlanArena(const SearchLimits& limits, MemoryPlan& plan, Findings& findings) {
-  ASSIGN_OR_RETURN(const Bounds bounds, ComputeBounds(plan));
-  const bool too_large = bounds.lower_bound_bytes > Room(plan);
-  plan.set_status(too_large ? INFEASIBLE : UNKNOWN);
-  if (too_large) {
-    findings.Error("over-budget", "it cannot fit: it needs at least ", FormatBytesExactly(bounds.lower_bound_bytes),
-                   ", and ", BudgetText(plan));
-  }
-  if (!std::ranges::all_of(plan.buffers(), &Buffer::has_size)) return absl::OkStatus();
-  RecordPeak(bounds, plan);
-
+absl::Status CheckPins(const MemoryPlan& plan) {
   std::vector<const Buffer*> pinned;
   for (const Buffer& buffer : plan.buffers()) {
     if (buffer.pinned()) pinned.push_back(&buffer);
   }
-  if (const absl::Status pins = CheckPlacement(pinned, 1, kUnlimited); !pins.ok()) {
+  return CheckPlacement(pinned, 1, kUnlimited);
+}
+
+void ReportOverBudget(int64_t needed, MemoryPlan& plan, Findings& findings) {
+  plan.set_status(INFEASIBLE);
+  findings.Error("over-budget", "it cannot fit: it needs at least ", FormatBytesExactly(needed), ", and ",
+                 BudgetText(plan));
+}
+
+}  // namespace
+
+int64_t RoomForArena(const MemoryPlan& plan) {
+  return plan.has_budget_bytes() ? plan.budget_bytes() - plan.reserve_bytes() : kUnlimited;
+}
+
+std::string BudgetText(const MemoryPlan& plan) {
+  return absl::StrCat(
+      "the budget is ", FormatBytesExactly(plan.budget_bytes()),
+      plan.reserve_bytes() > 0 ? ", less a reserve of " + FormatBytesExactly(plan.reserve_bytes()) : "");
+}
+
+absl::Status MeasureArena(MemoryPlan& plan, Findings& findings) {
+  ASSIGN_OR_RETURN(const Bounds bounds, ComputeBounds(plan));
+  plan.set_status(UNKNOWN);
+  if (bounds.lower_bound_bytes > RoomForArena(plan)) ReportOverBudget(bounds.lower_bound_bytes, plan, findings);
+  if (std::ranges::all_of(plan.buffers(), &Buffer::has_size)) RecordPeak(bounds, plan);
+  return absl::OkStatus();
+}
+
+absl::Status PlaceBuffers(const SearchLimits& limits, MemoryPlan& plan, Findings& findings) {
+  if (!plan.has_peak_live_bytes()) return absl::OkStatus();
+  if (const absl::Status pins = CheckPins(plan); !pins.ok()) {
     plan.set_status(INFEASIBLE);
     findings.Error("pinned-conflict", "the given offsets cannot stand: ", pins.message());
     return absl::OkStatus();
   }
-
-  RETURN_IF_ERROR(Place(limits, plan));
-  const bool optimal = plan.arena_bytes() == plan.lower_bound_bytes();
-  if (!optimal && std::ranges::any_of(plan.buffers(), [](const Buffer& buffer) { return !buffer.gaps().empty(); })) {
-    findings.Note("gaps-not-filled", "the peak and the bound count gaps, but the placement puts nothing into them");
-  }
-  if (plan.arena_bytes() <= Room(plan)) {
-    plan.set_status(optimal ? OPTIMAL : FEASIBLE);
-  } else if (!too_large) {
+  RETURN_IF_ERROR(Place(limits, plan, findings));
+  if (plan.status() == INFEASIBLE) return absl::OkStatus();
+  if (plan.arena_bytes() <= RoomForArena(plan)) {
+    plan.set_status(plan.arena_bytes() == plan.lower_bound_bytes() ? OPTIMAL : FEASIBLE);
+  } else if (plan.lower_bound_bytes() > RoomForArena(plan)) {
+    ReportOverBudget(plan.lower_bound_bytes(), plan, findings);
+  } else {
     findings.Error("no-plan-found", "the best placement found needs ", FormatBytesExactly(plan.arena_bytes()), ", and ",
                    BudgetText(plan), "; one that fits may exist, since the lower bound is ",
                    FormatBytesExactly(plan.lower_bound_bytes()), "; try a higher --effort");

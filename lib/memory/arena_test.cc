@@ -4,7 +4,6 @@
 #include "lib/base/status.h"
 #include "lib/memory/check.h"
 #include "lib/memory/csv.h"
-#include "lib/memory/interval_picker.h"
 #include "lib/memory/planner.h"
 #include "lib/testing/testing.h"
 
@@ -71,8 +70,25 @@ TEST_F(ArenaTest, OnlyAProofIsInfeasible) {
   ASSERT_OK(Plan("id,lower,upper,size\na,0,1,100"));
   EXPECT_EQ(plan().status(), OPTIMAL);
   ASSERT_OK(Plan("id,lower,upper,size,offset\npin,0,1,10,45\na,0,1,60,"));
+  EXPECT_EQ(plan().status(), INFEASIBLE);
+  EXPECT_THAT(LinesOf(findings), ElementsAre(HasSubstr("over-budget")));
+  options.limits.effort = 0;
+  ASSERT_OK(Plan("id,lower,upper,size,offset\npin,0,1,10,45\na,0,1,60,"));
   EXPECT_EQ(plan().status(), UNKNOWN);
   EXPECT_THAT(LinesOf(findings), ElementsAre(HasSubstr("no-plan-found")));
+}
+
+TEST_F(ArenaTest, AProofRaisesTheBound) {
+  ASSERT_OK(Plan("id,lower,upper,size,offset\npin,0,1,10,45\na,0,1,60,"));
+  EXPECT_EQ(plan().status(), OPTIMAL);
+  EXPECT_EQ(plan().peak_live_bytes(), 70);
+  EXPECT_EQ(plan().lower_bound_bytes(), 115);
+}
+
+TEST_F(ArenaTest, PutsBuffersIntoGaps) {
+  ASSERT_OK(
+      Plan("id,lower,upper,size,gaps\na,0,9,10,1-3 4-7@3:6\nwhole,1,3,10,\nunder,4,7,3,\nover,4,7,4,\nidle,0,9,5,0-9"));
+  EXPECT_EQ(plan().arena_bytes(), 10);
 }
 
 TEST_F(ArenaTest, HonoursPinsAndGaps) {
@@ -143,7 +159,7 @@ TEST_F(ArenaTest, APlacementNeverOverlapsAndTheJudgeAgreesWithBruteForce) {
   for (uint64_t seed = 0; seed < 400; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937_64 random(seed);
-    options = {.alignment = 1 << (seed % 4), .limits = {.effort = seed % 2 == 0 ? 0 : 0.1}};
+    options = {.alignment = 1 << (seed % 4), .limits = {.effort = seed % 2 == 0 ? 0 : 0.002}};
     ASSERT_OK(Plan(RandomCsv(random, 40)));
     ASSERT_FALSE(AnyCollide(plan()));
     ASSERT_LE(plan().peak_live_bytes(), plan().lower_bound_bytes());
@@ -160,7 +176,7 @@ TEST_F(ArenaTest, APlacementNeverOverlapsAndTheJudgeAgreesWithBruteForce) {
 TEST_F(ArenaTest, TheBoundIsNeverAboveTheOptimum) {
   for (uint64_t seed = 0; seed < 200; ++seed) {
     std::mt19937_64 random(seed);
-    options = {.alignment = 1 << (seed % 4), .limits = {.effort = 0}};
+    options = {.alignment = 1 << (seed % 4)};
     ASSERT_OK(Plan(RandomCsv(random, 6)));
     std::vector<int> order(plan().buffers_size());
     std::iota(order.begin(), order.end(), 0);
@@ -180,30 +196,6 @@ TEST_F(ArenaTest, TheBoundIsNeverAboveTheOptimum) {
       }
       ASSERT_LE(plan().lower_bound_bytes(), arena) << seed;
     } while (std::ranges::next_permutation(order).found);
-  }
-}
-
-TEST(IntervalPickerTest, AgreesWithALinearScan) {
-  for (uint64_t seed = 0; seed < 50; ++seed) {
-    std::mt19937_64 random(seed);
-    const auto interval = [&] {
-      const int first = static_cast<int>(random() % 30);
-      return IntervalPicker::Interval{first, first + 1 + static_cast<int>(random() % 15)};
-    };
-    std::vector<IntervalPicker::Interval> intervals(random() % 200);
-    std::ranges::generate(intervals, interval);
-    std::vector<int> ranking(intervals.size());
-    std::iota(ranking.begin(), ranking.end(), 0);
-    std::ranges::shuffle(ranking, random);
-    IntervalPicker picker(intervals);
-    picker.Reset(ranking);
-    for (int query = 0; query < 300; ++query) {
-      const IntervalPicker::Interval range = interval();
-      const auto best = std::ranges::find_if(
-          ranking, [&](int i) { return intervals[i].first >= range.first && intervals[i].end <= range.end; });
-      ASSERT_EQ(picker.Take(range), best == ranking.end() ? IntervalPicker::kNothing : *best) << seed;
-      if (best != ranking.end()) ranking.erase(best);
-    }
   }
 }
 

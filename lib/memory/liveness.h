@@ -2,8 +2,11 @@
 #define LIB_MEMORY_LIVENESS_H_
 
 #include <cstdint>
+#include <optional>
+#include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "lib/memory/lifetimes.h"
 #include "lib/memory/timeline.h"
 #include "lib/program/index.h"
 #include "lib/program/shape.h"
@@ -11,15 +14,22 @@
 
 namespace preflight {
 
-enum class FreePolicy : uint8_t {
-  kLastUse,  // As a compiler would.
-  kEager,    // Where the program's own frees say, and never before the last use.
+// A buffer of a program, and the values that live in it.
+struct Storage {
+  std::vector<ValueId> members;  // The first one owns it.
+  Lifetime lifetime;
+  std::vector<Lifetime> gaps;
+  std::optional<int64_t> size;
+  bool persistent = false;
 };
 
-// Adds a buffer to `plan` for each storage of the program, with its lifetime, and its size if that is known.
-// `unbound` gets the symbolic dimensions that unknown sizes wait for. The program has no training code or functions.
-absl::Status FindBuffers(const ProgramIndex& index, const Timeline& timeline, FreePolicy policy, const DimSizes& sizes,
-                         MemoryPlan& plan, Symbols& unbound);
+// In the order of their births. `unbound` gets the symbolic dimensions that unknown sizes wait for. The program has no
+// training code or functions.
+absl::StatusOr<std::vector<Storage>> FindStorages(const ProgramIndex& index, const Timeline& timeline,
+                                                  FreePolicy policy, const DimSizes& sizes, Symbols& unbound);
+
+// Adds a buffer to `plan` for each, in order.
+void AddBuffers(const ProgramIndex& index, absl::Span<const Storage> storages, MemoryPlan& plan);
 
 }  // namespace preflight
 

@@ -1,6 +1,8 @@
 #include <span>
 
+#include "lib/memory/bounds.h"
 #include "lib/memory/planner.h"
+#include "lib/memory/summary.h"
 #include "lib/program/edit.h"
 #include "lib/testing/random_program.h"
 #include "lib/testing/testing.h"
@@ -23,6 +25,7 @@ class LivenessTest : public ::testing::Test {
         if (value.shape().empty() && value.size_bytes().empty()) value.set_size_bytes("100");
       }
     });
+    findings = {};
     ASSERT_OK(PlanMemory(options, job, findings));
   }
 
@@ -37,7 +40,10 @@ class LivenessTest : public ::testing::Test {
   std::string Life(std::string_view id) const { return absl::StrCat(BufferOf(id).lower(), "-", BufferOf(id).upper()); }
 
   bool AliveTogether(std::string_view a, std::string_view b) const {
-    return BufferOf(a).lower() < BufferOf(b).upper() && BufferOf(b).lower() < BufferOf(a).upper();
+    for (int64_t step = 0; step < BufferOf(a).upper(); ++step) {
+      if (BytesHeldAt(BufferOf(a), step) > 0 && BytesHeldAt(BufferOf(b), step) > 0) return true;
+    }
+    return false;
   }
 
   PlanOptions options = {.alignment = 1};
@@ -130,7 +136,137 @@ TEST_F(LivenessTest, OnlyOneArmRunsAndItWritesStraightIntoTheResult) {
   EXPECT_FALSE(AliveTogether("t", "t#2"));
   EXPECT_EQ(BufferOf("r").size(), 300);
   EXPECT_THAT(BufferOf("r").aliases(), Contains("y"));
-  EXPECT_EQ(plan().peak_live_bytes(), 5400);
+  EXPECT_EQ(plan().peak_live_bytes(), 5300);
+}
+
+TEST_F(LivenessTest, AnArmHoldsNothingForTheOthers) {
+  Plan(R"(
+    inputs: ["x", "late"] outputs: "y"
+    y = If() { control: BRANCH blocks { outputs: "r"
+      early = F(x)
+      r = F(early)
+    } blocks { outputs: "r"
+      s = F(x, late)
+      t = F(s)
+      r = F(t)
+    } })");
+  EXPECT_FALSE(AliveTogether("r", "s"));
+  EXPECT_FALSE(AliveTogether("late", "early"));
+  EXPECT_TRUE(AliveTogether("x", "early"));
+  EXPECT_EQ(plan().arena_bytes(), 300);
+}
+
+// The other half of tflite-micro#1575.
+TEST_F(LivenessTest, AnArmWithoutOpsCopiesIntoTheResult) {
+  Plan(R"(
+    inputs: "x" outputs: "y"
+    y = If() { control: BRANCH blocks { outputs: "x" } blocks { outputs: "x" } })");
+  EXPECT_TRUE(AliveTogether("x", "y"));
+  EXPECT_EQ(plan().arena_bytes(), 200);
+}
+
+TEST_F(LivenessTest, ACarriedValueCountsTwice) {
+  Plan(R"(
+    values { name: "n" size_bytes: "0" } inputs: ["n", "first"] outputs: "last"
+    last = Loop(n, n, first) { control: LOOP blocks { inputs: ["i", "go", "old"] outputs: ["go", "new"]
+      values { name: "i" size_bytes: "0" } values { name: "go" size_bytes: "0" }
+      new = F(old)
+    } })");
+  EXPECT_TRUE(AliveTogether("first", "last"));
+  EXPECT_TRUE(AliveTogether("new", "last"));
+  EXPECT_THAT(BufferOf("last").aliases(), ElementsAre("old"));
+  EXPECT_EQ(plan().arena_bytes(), 200);
+}
+
+// Paddle#71476.
+TEST_F(LivenessTest, AValueThatIsReadForItsShapeAndItsDataLivesToTheDataRead) {
+  Plan("inputs: 'a'\n s = Shape(shape(a))\n t = F(s)\n y = F(shape(a), a, t)");
+  EXPECT_EQ(Life("a"), "0-3");
+}
+
+// executorch#1300.
+TEST_F(LivenessTest, AWeightCountsOnceAndApartFromTheActivations) {
+  Plan("inputs: 'x' values { name: 'w' parameter {} size_bytes: '9000' }\n a = F(x, w)\n b = F(a, w)");
+  EXPECT_EQ(plan().arena_bytes(), 9200);
+  EXPECT_EQ(plan().persistent_bytes(), 9000);
+}
+
+class InPlaceTest : public LivenessTest {
+ protected:
+  // Whether "y" takes the storage of "a", when every operand of an Add is reusable.
+  bool Reuses(std::string_view text) {
+    Plan(text);
+    ForEachBlock(*job.mutable_program(), [](Program& block) {
+      for (Op& op : *block.mutable_ops()) {
+        for (Operand& operand : *op.mutable_inputs()) operand.set_reusable(op.type() == "Add");
+      }
+    });
+    EXPECT_EQ(MessageOf(PlanMemory({.alignment = 1, .in_place = true}, job, findings)), "");
+    return std::ranges::count(BufferOf("a").aliases(), "y") > 0;
+  }
+};
+
+TEST_F(InPlaceTest, AChainOfOpsSharesOneBuffer) {
+  EXPECT_TRUE(Reuses("outputs: 'y'\n a = Make()\n b = Add(a, a)\n y = Add(b)"));
+  EXPECT_EQ(plan().arena_bytes(), 100);
+}
+
+// Paddle#58246.
+TEST_F(InPlaceTest, AResultNeverTakesASmallerOperand) {
+  EXPECT_TRUE(Reuses("values { name: 'small' size_bytes: '4' }\n small, a = Make()\n y = Add(small, a)"));
+  EXPECT_THAT(BufferOf("small").aliases(), ElementsAre());
+}
+
+TEST_F(InPlaceTest, OnlyStorageThatIsDeadAndThePlannersIsOverwritten) {
+  EXPECT_FALSE(Reuses("a = Make()\n y = MatMul(a)"));
+  EXPECT_FALSE(Reuses("inputs: 'a'\n y = Add(a)"));
+  EXPECT_FALSE(Reuses("outputs: 'a'\n a = Make()\n y = Add(a)"));
+  EXPECT_FALSE(Reuses("values { name: 'a' parameter {} }\n y = Add(a)"));
+  EXPECT_FALSE(Reuses("a = Make()\n v@a = View(a)\n y = Add(a)\n z = F(v)"));
+  EXPECT_FALSE(Reuses("a = Make()\n v@a = Transpose(a)\n y = Add(a, v)"));
+  EXPECT_FALSE(Reuses("a = Make()\n = F(a) { stream: 'side' }\n y = Add(a)"));
+  EXPECT_FALSE(Reuses("a = Make()\n = Loop() { control: LOOP blocks {\n y = Add(a)\n } }"));
+}
+
+TEST_F(LivenessTest, ThePeakIsExplained) {
+  Plan(R"(
+    inputs: "x"
+    values { name: "layers.0.w" parameter {} size_bytes: "1000" }
+    values { name: "m" optimizer_state_of: "layers.0.w" size_bytes: "2000" }
+    values { name: "dw" gradient_of: "layers.0.w" size_bytes: "999" }
+    values { name: "dh" gradient_of: "h" size_bytes: "30" }
+    values { name: "count" persistent: true size_bytes: "8" }
+    values { name: "h" size_bytes: "5000" }
+    h = Forward(x, layers.0.w) { role: FORWARD module: "layers.1" }
+    dh = Seed() { role: BACKWARD }
+    dw = Backward(dh, h, x) { role: BACKWARD }
+    = Step(dw, m) { role: OPTIMIZER })");
+  std::vector<std::string> shares;
+  for (const auto& share : plan().peak_by_kind())
+    shares.push_back(absl::StrCat(Buffer::Kind_Name(share.kind()), " ", share.size_bytes()));
+  for (const auto& share : plan().peak_by_module())
+    shares.push_back(absl::StrCat(share.module(), " ", share.size_bytes()));
+  EXPECT_THAT(shares,
+              ElementsAre("ACTIVATION 5000", "OPTIMIZER_STATE 2000", "PARAMETER 1000", "GRADIENT 999", "INPUT 100",
+                          "TEMPORARY 30", "OTHER_STATE 8", "layers.1 5000", "layers.0 3999", " 138"));
+  EXPECT_EQ(plan().largest_at_peak(0).made_by(), "op 0 (Forward)");
+  EXPECT_EQ(plan().largest_at_peak(0).held_by(), "op 2 (Backward)");
+  EXPECT_EQ(plan().largest_at_peak(1).made_by() + plan().largest_at_peak(1).held_by(), "");
+  EXPECT_THAT(SummarizeMemoryPlan(plan()), HasSubstr("98.5%  layers.*"));
+}
+
+TEST_F(LivenessTest, TheMaximizedDimensionFitsAndTheNextDoesNot) {
+  options.maximize = "n";
+  options.reserve = 10;
+  for (int64_t budget = 0; budget < 900; budget += 7) {
+    options.budget = budget;
+    Plan("inputs: 'x' values { name: 'x' dtype: INT8 shape: '[n, n]' }\n y = F(x)");
+    const int64_t n = plan().dims(0).size();
+    EXPECT_EQ(plan().status(), budget < 111 ? INFEASIBLE : OPTIMAL);
+    EXPECT_EQ(plan().maximized_dim().empty(), budget < 111);
+    EXPECT_LE((n * n) + 110, std::max<int64_t>(budget, 111));
+    EXPECT_GT(((n + 1) * (n + 1)) + 110, budget);
+  }
 }
 
 TEST_F(LivenessTest, ACallCountsItsTemporariesAndCopiesNothing) {
@@ -148,6 +284,8 @@ TEST_F(LivenessTest, ACallCountsItsTemporariesAndCopiesNothing) {
 
 TEST_F(LivenessTest, EagerBuffersDieWhereTheyAreFreed) {
   constexpr std::string_view kText = "eager: true\n a = Make()\n b = F(a)\n c = F(b) { frees: 'a' }\n d = F(c)";
+  Plan("a = Make() { frees: 'a' }\n b = F(a)");
+  EXPECT_THAT(LinesOf(findings), Contains(HasSubstr("read-after-free")));
   Plan(kText);
   EXPECT_EQ(Life("a"), "0-3");
   EXPECT_EQ(Life("b"), "1-4");
@@ -201,8 +339,8 @@ class Interpreter {
     for (const OpId op : index_.blocks()[block].ops) {
       const OpNode& node = index_.ops()[op];
       Read(index_.OwnMentions(op));
-      if (node.op->control() == Op::BRANCH) Run(node.blocks[(choices_ >> (op % 16)) % node.blocks.size()]);
-      for (size_t i = 0; node.op->control() == Op::LOOP && i < 2 * node.blocks.size(); ++i)
+      if (node.op->control() == Op::BRANCH) Run(node.blocks[((choices_ >> (op % 16)) + pass_) % node.blocks.size()]);
+      for (size_t i = 0; node.op->control() == Op::LOOP && i < 2 * node.blocks.size(); ++i, ++pass_)
         Run(node.blocks[i % node.blocks.size()]);
       for (const Mention& mention : index_.OwnMentions(op)) {
         if (mention.writes()) Write(mention.value);
@@ -235,6 +373,7 @@ class Interpreter {
   absl::flat_hash_map<std::string_view, const Buffer*> buffers_;
   std::vector<const Buffer*> owner_;
   uint64_t choices_;
+  uint64_t pass_ = 0;  // So that the iterations of a loop take different arms.
 };
 
 TEST(LivenessPropertyTest, NoRunOfAProgramReadsAnOverwrittenByte) {
@@ -245,9 +384,10 @@ TEST(LivenessPropertyTest, NoRunOfAProgramReadsAnOverwrittenByte) {
     const ProgramIndex unnamed = IndexOf(program);
     for (const Mention& mention : unnamed.mentions()) Respell(mention.place, absl::StrCat("v", mention.value));
     Findings findings;
-    ASSERT_OK(PlanMemory({.alignment = 1, .limits = {.effort = 0.05}}, job, findings));
+    ASSERT_OK(PlanMemory({.alignment = 1, .limits = {.effort = 0.01}}, job, findings));
     const ProgramIndex index = IndexOf(program);
-    for (const uint64_t choices : {0, 0x5555, 0xFFFF}) Interpreter(index, job.memory_plan(), choices).Run(kOutermost);
+    for (const uint64_t choices : {0, 0x5555, 0xAAAA, 0x3333, 0xFFFF})
+      Interpreter(index, job.memory_plan(), choices).Run(kOutermost);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "lib/memory/carried.h"
 #include "lib/program/value.h"
 
 namespace preflight {
@@ -26,10 +27,11 @@ Sharing::Sharing(const ProgramIndex& index)
     BlockId& home = home_[BufferOf(id)];
     home = std::min(home, IsPersistent(*value.facts) ? kNone : value.block);
   }
-  // A branch has to see all that its arms share, so calls go first, and inner branches before outer ones.
+  // A branch has to see all that its arms share, so calls and loops go first, and inner branches before outer ones.
   for (const OpNode& node : index.ops()) {
     if (node.op->control() == Op::CALL) JoinCall(node);
   }
+  for (const OpNode& node : index.ops()) JoinLoop(node);
   for (const OpNode& node : index.ops() | std::views::reverse) {
     if (node.op->control() == Op::BRANCH) JoinBranch(node);
   }
@@ -58,13 +60,26 @@ void Sharing::JoinCall(const OpNode& call) {
   }
 }
 
+// It has no storage before the op that writes it.
+bool Sharing::IsFresh(ValueId result) const {
+  if (result == kNone) return false;
+  const ValueNode& node = index_.values()[result];
+  return node.writes == 1 && !node.is_input && !IsPersistent(*node.facts) && !borrows_[result];
+}
+
+// What the last iteration hands on is the result.
+void Sharing::JoinLoop(const OpNode& loop) {
+  for (const Carried& carried : CarriedBy(*loop.op)) {
+    const ValueId result = index_.Find(loop.block, carried.last);
+    if (IsFresh(result)) Join(result, index_.Find(loop.blocks[0], carried.in_body));
+  }
+}
+
 // An arm computes straight into the result's buffer. What it merely passes on from outside is copied there.
 void Sharing::JoinBranch(const OpNode& branch) {
   for (int i = 0; i < branch.op->outputs_size(); ++i) {
     const ValueId result = index_.Find(branch.block, branch.op->outputs(i).value());
-    if (result == kNone) continue;
-    const ValueNode& node = index_.values()[result];
-    if (node.writes > 1 || node.is_input || IsPersistent(*node.facts) || borrows_[result]) continue;
+    if (!IsFresh(result)) continue;
     size_t joined = 0;
     for (const BlockId arm : branch.blocks) {
       const Program& program = *index_.blocks()[arm].program;

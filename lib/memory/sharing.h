@@ -8,8 +8,8 @@
 
 namespace preflight {
 
-// Which values live in one buffer: aliases, what a call passes in and out, and the results of a branch with what each
-// arm computes for them.
+// Which values live in one buffer: aliases, what a call passes in and out, the results of a loop with what it carries,
+// and the results of a branch with what each arm computes for them.
 class Sharing {
  public:
   explicit Sharing(const ProgramIndex& index);
@@ -24,6 +24,8 @@ class Sharing {
  private:
   void Join(ValueId a, ValueId b);
   void JoinCall(const OpNode& call);
+  void JoinLoop(const OpNode& loop);
+  bool IsFresh(ValueId result) const;
   void JoinBranch(const OpNode& branch);
 
   const ProgramIndex& index_;

@@ -7,7 +7,7 @@
 
 namespace preflight {
 
-// The verdict, the figures, and the largest buffers at the peak.
+// The verdict, the figures, and what the peak is made of.
 std::string SummarizeMemoryPlan(const MemoryPlan& plan);
 
 }  // namespace preflight

@@ -109,13 +109,13 @@ Generated GenerateStep(uint64_t seed) {
   for (int i = layers; i > 0; --i) {
     absl::StrAppendFormat(&forward, "values { name: 'w%d' parameter { need_clip: %d } }\n", i, random() % 2);
     absl::StrAppendFormat(&training,
-                          "values { name: 'w%1$d@GRAD' gradient_of: 'w%1$d' }\n"
+                          "values { name: 'w%1$d_grad' gradient_of: 'w%1$d' }\n"
                           "values { name: 'w%1$d_moment' optimizer_state_of: 'w%1$d' }\n",
                           i);
-    absl::StrAppendFormat(&backward, "h%2$d_grad, w%1$d@GRAD = Grad(h%1$d_grad, %3$s)\n", i, i - 1,
+    absl::StrAppendFormat(&backward, "h%2$d_grad, w%1$d_grad = Grad(h%1$d_grad, %3$s)\n", i, i - 1,
                           random() % 2 == 0 ? absl::StrCat("h", i - 1) : absl::StrCat("shape(h", i - 1, ")"));
     absl::StrAppendFormat(&updates, "decay%1$d = Scale(w%1$d)\n", i);
-    absl::StrAppendFormat(&updates, "w%1$d, w%1$d_moment = Update(w%1$d, w%1$d@GRAD, decay%1$d, rate)\n", i);
+    absl::StrAppendFormat(&updates, "w%1$d, w%1$d_moment = Update(w%1$d, w%1$d_grad, decay%1$d, rate)\n", i);
   }
   for (int i = 1; i <= layers; ++i) {
     absl::StrAppendFormat(&forward, "h%1$d = Layer(h%2$d, h%3$d, w%1$d)\n", i, i - 1, random() % i);

@@ -4,7 +4,6 @@ cc_binary(
     malloc = "//tools/build:allocator",
     visibility = ["//visibility:public"],
     deps = [
-        "//lib/base",
         "//lib/cli",
         "//lib/memory",
     ],

@@ -1,6 +1,5 @@
 #include <string>
 
-#include "lib/base/status.h"
 #include "lib/cli/tool.h"
 #include "lib/memory/csv.h"
 #include "lib/memory/planner.h"
@@ -18,6 +17,7 @@ int Main(int argc, char** argv) {
           .usage = "[FILE...]\n"
                    "Plans the memory of a program, or of a CSV of id,lower,upper,size.",
           .examples = "buf-liveness model.onnx --dim=batch=8 --budget=16GiB --format=summary\n"
+                      "buf-liveness model.onnx --maximize=batch --budget=80GiB --reserve=2GiB\n"
                       "buf-liveness buffers.csv --format=csv > placed.csv",
           .flags =
               {
@@ -27,6 +27,9 @@ int Main(int argc, char** argv) {
                   SizeFlag("reserve", "memory to keep free within the budget", options.reserve),
                   SizeFlag("alignment", "of each offset: 64 for a program, 1 for a CSV", options.alignment),
                   ChoiceFlag("free", {"last_use", "eager"}, "when a buffer dies", free),
+                  SwitchFlag("in_place", "let elementwise ops overwrite operands that die there", options.in_place),
+                  TextFlag("maximize", "DIM", "find the largest size of DIM that fits the budget", options.maximize),
+                  SwitchFlag("check", "judge the offsets in the input; exit 1 if they are wrong", options.check),
               },
           .input = Tool::Input::kAnyJob,
           .subject = Subject::kMemoryPlan,
@@ -37,14 +40,11 @@ int Main(int argc, char** argv) {
                              Findings& findings) { return ReadBufferCsv(text, *job.mutable_memory_plan(), findings); },
                   .write = [](const Job& job) { return WriteBufferCsv(job.memory_plan()); },
               },
-          .check_flags =
-              [&](const CommonFlags& /*flags*/) {
-                return options.alignment == 0 ? Error("--alignment must be at least 1") : absl::OkStatus();
-              },
+          .check_flags = [&](const CommonFlags& /*flags*/) { return CheckOptions(options); },
           .run =
               [&](Run& run) {
                 if (!free.empty()) options.free = free == "eager" ? FreePolicy::kEager : FreePolicy::kLastUse;
-                options.limits = {run.flags.effort, run.flags.time_limit};
+                options.limits = {run.flags.effort, run.flags.time_limit, run.flags.threads};
                 return PlanMemory(options, run.job, run.findings);
               },
       });

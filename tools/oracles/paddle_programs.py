@@ -166,6 +166,10 @@ def load_program(path: Path) -> Any:
 def load_training(path: Path) -> Any:
     """The program, with its weights and optimizer state in the current scope."""
     program = load_program(path)
+    # For PIR, Paddle loads only into variables that exist, which is otherwise the work of a startup program.
+    for value in program.list_vars() if path.suffix == PIR else []:
+        if value.persistable and value.has_name:
+            static.global_scope().var(value.name).get_tensor().set(np.zeros(1, "float32"), paddle.CPUPlace())
     static.load(program, str(path.with_suffix("")), executor())
     return program
 

@@ -25,7 +25,7 @@ def test_every_size_in_the_plan_is_what_onnx_runtime_makes(name, tmp_path):
     model = MODELS[name]
     dims = f"--dim={model.batch}=3" + (f" --dim={model.sequence}=17" if model.sequence else "")
     result = job("prog-import {} | buf-liveness " + dims, onnx_file(name))
-    assert "findings" not in result
+    assert [finding["code"] for finding in result["findings"]] == ["not-counted"]
     plan = result["memory_plan"]
     assert_sound(plan)
     assert int(plan["arena_bytes"]) <= 1.01 * int(plan["lower_bound_bytes"])

@@ -76,16 +76,16 @@ def test_a_model_gets_a_plan(name):
 @pytest.mark.parametrize(
     "row", list(csv.DictReader((TRACES / "index.csv").read_text().splitlines())), ids=lambda row: row["file"]
 )
-def test_a_trace_is_placed_within_one_percent(row):
+def test_a_trace_is_placed_within_a_thousandth_of_its_bound(row):
     plan = job("buf-liveness {}", TRACES / row["file"])["memory_plan"]
     assert len(plan["buffers"]) == int(row["rows"])
     assert int(plan["lower_bound_bytes"]) == int(row["max_live_bytes"])
-    assert int(plan["arena_bytes"]) <= 1.01 * int(row["max_live_bytes"])
+    assert int(plan["arena_bytes"]) <= 1.001 * int(row["max_live_bytes"])
     assert_sound(plan)
 
 
 @pytest.mark.parametrize("path", sorted((SHARED / "memory/challenging").glob("*.csv")), ids=lambda path: path.stem)
-def test_a_problem_that_has_a_solution_is_never_called_infeasible(path):
-    plan = job("buf-liveness {} --budget=1MiB", path, exit_code=(0, 1))["memory_plan"]
+def test_a_challenging_problem_fits_its_capacity(path):
+    plan = job("buf-liveness {} --budget=1MiB", path)["memory_plan"]
     assert_sound(plan)
-    assert plan["status"] in (("OPTIMAL", "FEASIBLE") if int(plan["arena_bytes"]) <= 1 << 20 else ("UNKNOWN",))
+    assert int(plan["arena_bytes"]) <= 1 << 20

@@ -1,11 +1,11 @@
-#ifndef LIB_MEMORY_FIRST_FIT_H_
-#define LIB_MEMORY_FIRST_FIT_H_
+#ifndef LIB_MEMORY_PLACEMENT_FIRST_FIT_H_
+#define LIB_MEMORY_PLACEMENT_FIRST_FIT_H_
 
 #include <optional>
 #include <vector>
 
 #include "absl/types/span.h"
-#include "lib/memory/problem.h"
+#include "lib/memory/placement/problem.h"
 
 namespace preflight {
 
@@ -26,4 +26,4 @@ std::optional<int64_t> PlaceInFirstGap(absl::Span<const Item> items, int item, i
 
 }  // namespace preflight
 
-#endif  // LIB_MEMORY_FIRST_FIT_H_
+#endif  // LIB_MEMORY_PLACEMENT_FIRST_FIT_H_

@@ -1,12 +1,12 @@
-#ifndef LIB_MEMORY_SKYLINE_H_
-#define LIB_MEMORY_SKYLINE_H_
+#ifndef LIB_MEMORY_PLACEMENT_SKYLINE_H_
+#define LIB_MEMORY_PLACEMENT_SKYLINE_H_
 
 #include <optional>
 #include <vector>
 
 #include "absl/types/span.h"
-#include "lib/memory/interval_picker.h"
-#include "lib/memory/problem.h"
+#include "lib/memory/placement/interval_picker.h"
+#include "lib/memory/placement/problem.h"
 
 namespace preflight {
 
@@ -32,4 +32,4 @@ class SkylinePlacer {
 
 }  // namespace preflight
 
-#endif  // LIB_MEMORY_SKYLINE_H_
+#endif  // LIB_MEMORY_PLACEMENT_SKYLINE_H_

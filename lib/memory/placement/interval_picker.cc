@@ -1,4 +1,4 @@
-#include "lib/memory/interval_picker.h"
+#include "lib/memory/placement/interval_picker.h"
 
 #include <algorithm>
 #include <limits>

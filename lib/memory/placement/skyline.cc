@@ -1,4 +1,4 @@
-#include "lib/memory/skyline.h"
+#include "lib/memory/placement/skyline.h"
 
 #include <algorithm>
 #include <functional>
@@ -6,7 +6,7 @@
 #include <numeric>
 #include <queue>
 
-#include "lib/memory/first_fit.h"
+#include "lib/memory/placement/first_fit.h"
 
 namespace preflight {
 namespace {

@@ -1,12 +1,10 @@
-#include "lib/memory/placement.h"
+#include "lib/memory/placement/greedy.h"
 
 #include <algorithm>
 #include <random>
 #include <tuple>
 
-#include "absl/time/clock.h"
-#include "lib/memory/first_fit.h"
-#include "lib/memory/skyline.h"
+#include "lib/memory/placement/first_fit.h"
 
 namespace preflight {
 namespace {
@@ -16,19 +14,16 @@ enum class Priority : uint8_t { kLifetime, kArea, kSize };
 constexpr int kPriorities = 3;
 
 constexpr int64_t kMostItemsForFirstFit = 4000;
-// At an effort of 1, about a tenth of a second.
-constexpr double kItemsPlacedPerEffort = 150'000;
-constexpr double kMostTriesPerEffort = 60;
 
 // An item that is always alive can lie anywhere, and only the topmost needs no padding. So the one with the most goes
 // on top. -1 if none has any.
 int BestOnTop(absl::Span<const Item> items) {
   if (items.empty()) return -1;
-  const int64_t first = std::ranges::min(items, {}, &Item::lower).lower;
-  const int64_t end = std::ranges::max(items, {}, &Item::upper).upper;
+  const int64_t first = std::ranges::min_element(items, {}, &Item::lower)->lower;
+  const int64_t end = std::ranges::max_element(items, {}, &Item::upper)->upper;
   const auto padding = [&](const Item& item) {
     const bool free_to_move = !item.pin && item.lower == first && item.upper == end;
-    return free_to_move ? (item.alignment - (item.size % item.alignment)) % item.alignment : 0;
+    return free_to_move ? item.padding() : 0;
   };
   const Item* best = std::ranges::max_element(items, {}, padding);
   return padding(*best) > 0 ? static_cast<int>(best - items.data()) : -1;
@@ -58,31 +53,19 @@ std::vector<int> Rank(absl::Span<const Item> items, int last, int64_t attempt) {
 
 }  // namespace
 
-std::optional<Placement> FindPlacement(absl::Span<const Item> items, int64_t target, const SearchLimits& limits) {
-  const absl::Time start = absl::Now();
-  const double affordable = kItemsPlacedPerEffort / static_cast<double>(items.size() + 1);
-  const double tries = limits.effort * std::clamp<double>(affordable, kPriorities, kMostTriesPerEffort);
-  const auto may_try = [&](int64_t attempt) {
-    return attempt == 0 ||
-           (limits.time_limit ? absl::Now() - start < *limits.time_limit : static_cast<double>(attempt) < tries);
-  };
+GreedyPlacer::GreedyPlacer(absl::Span<const Item> items) : items_(items), skyline_(items), on_top_(BestOnTop(items)) {}
 
-  std::optional<Placement> best;
-  const auto is_enough = [&](std::optional<Placement> placement) {
+void GreedyPlacer::Try(int64_t target, std::optional<Placement>& best) {
+  const auto keep = [&](std::optional<Placement> placement) {
     if (placement && (!best || placement->arena < best->arena)) best = std::move(placement);
-    return best && best->arena <= target;
   };
-  SkylinePlacer skyline(items);
-  const int on_top = BestOnTop(items);
-  for (int64_t attempt = 0; may_try(attempt); ++attempt) {
-    const std::vector<int> ranking = Rank(items, attempt % 2 == 0 ? on_top : -1, attempt);
-    if (is_enough(skyline.Place(ranking))) break;
-    // It can use the room under a pinned or an overhanging item, which the skyline has given up.
-    const bool first_fit =
-        std::ssize(items) <= (attempt < kPriorities ? kMostItemsForFirstFit : kMostItemsForFirstFit / 8);
-    if (first_fit && is_enough(PlaceFirstFit(items, ranking))) break;
-  }
-  return best;
+  const std::vector<int> ranking = Rank(items_, tries_ % 2 == 0 ? on_top_ : -1, tries_);
+  keep(skyline_.Place(ranking));
+  // It can use gaps, and the room under a pinned or an overhanging item, which the skyline has given up.
+  const bool first_fit =
+      std::ssize(items_) <= (tries_ < kPriorities ? kMostItemsForFirstFit : kMostItemsForFirstFit / 8);
+  if (first_fit && (!best || best->arena > target)) keep(PlaceFirstFit(items_, ranking));
+  ++tries_;
 }
 
 }  // namespace preflight

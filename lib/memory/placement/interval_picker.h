@@ -1,5 +1,5 @@
-#ifndef LIB_MEMORY_INTERVAL_PICKER_H_
-#define LIB_MEMORY_INTERVAL_PICKER_H_
+#ifndef LIB_MEMORY_PLACEMENT_INTERVAL_PICKER_H_
+#define LIB_MEMORY_PLACEMENT_INTERVAL_PICKER_H_
 
 #include <vector>
 
@@ -46,4 +46,4 @@ class IntervalPicker {
 
 }  // namespace preflight
 
-#endif  // LIB_MEMORY_INTERVAL_PICKER_H_
+#endif  // LIB_MEMORY_PLACEMENT_INTERVAL_PICKER_H_

@@ -1,4 +1,4 @@
-#include "lib/memory/first_fit.h"
+#include "lib/memory/placement/first_fit.h"
 
 #include <algorithm>
 

@@ -1,0 +1,155 @@
+#include "lib/memory/measure.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_join.h"
+#include "lib/base/status.h"
+#include "lib/base/units.h"
+#include "lib/base/wording.h"
+#include "lib/formats/formats.h"
+#include "lib/memory/arena.h"
+#include "lib/memory/explain.h"
+#include "lib/memory/in_place.h"
+#include "lib/memory/liveness.h"
+#include "lib/program/frees.h"
+#include "lib/program/value.h"
+
+namespace preflight {
+namespace {
+
+constexpr int64_t kProgramAlignment = 64;
+
+void RecordSettings(const PlanOptions& options, int64_t default_alignment, MemoryPlan& plan) {
+  plan.set_alignment_bytes(options.alignment.value_or(default_alignment));
+  if (options.budget) plan.set_budget_bytes(*options.budget);
+  if (options.reserve) plan.set_reserve_bytes(*options.reserve);
+}
+
+absl::Status SetShapes(const PlanOptions& options, Program& program) {
+  if (options.shapes.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const ProgramIndex index, ProgramIndex::Build(program));
+  for (const auto& [name, dims] : options.shapes) {
+    bool found = false;
+    for (const ValueNode& value : index.values()) {
+      if (value.name != name) continue;
+      if (!value.declared() || value.facts->has_data()) {
+        return Error("--shape: ", Quoted(name), value.declared() ? " has data of a fixed shape" : " has no dtype");
+      }
+      Editable(*value.facts, program).set_shape(absl::StrCat("[", absl::StrJoin(dims, ", "), "]"));
+      found = true;
+    }
+    if (!found) return Error("--shape: the program has no value ", Quoted(name), index.SuggestName(kOutermost, name));
+  }
+  return absl::OkStatus();
+}
+
+void RecordDims(const DimSizes& dims, const Symbols& names, MemoryPlan& plan, Findings& findings) {
+  for (const auto& [name, size] : dims) {
+    if (!names.contains(name)) {
+      findings.Warning("unused-dim", "there is no symbolic dimension ", Quoted(name),
+                       DidYouMean(name, std::vector<std::string_view>(names.begin(), names.end())));
+      continue;
+    }
+    MemoryPlan::Dimension& dim = *plan.add_dims();
+    dim.set_name(name);
+    dim.set_size(size);
+  }
+}
+
+void ReportUnknownSizes(const MemoryPlan& plan, std::string_view advice, Findings& findings) {
+  constexpr size_t kMostNamed = 12;
+  std::vector<std::string> unknown;
+  for (const Buffer& buffer : plan.buffers()) {
+    if (!buffer.has_size()) unknown.push_back(buffer.id());
+  }
+  if (unknown.empty()) return;
+  findings.Error("unknown-size", "no size is known for ", QuotedList(unknown, kMostNamed), advice);
+}
+
+// The inputs' own symbols come first, since binding those usually settles the rest.
+std::string AdviceFor(const ProgramIndex& index, const DimSizes& dims, const Symbols& unbound) {
+  Symbols of_inputs;
+  for (const std::string& name : index.program().inputs()) {
+    SizeInBytes(*index.values()[index.Find(kOutermost, name)].facts, dims, &of_inputs).IgnoreError();
+  }
+  const Symbols& wanted = of_inputs.empty() ? unbound : of_inputs;
+  if (wanted.empty()) return "; give the shape of the first with --shape=NAME=2x3x4";
+  return absl::StrCat("; give ", QuotedList(std::vector<std::string>(wanted.begin(), wanted.end())),
+                      " with --dim=NAME=N");
+}
+
+FreePolicy ChoosePolicy(const PlanOptions& options, const ProgramIndex& index, Findings& findings) {
+  const bool eager = index.program().eager();
+  const FreePolicy policy = options.free.value_or(eager ? FreePolicy::kEager : FreePolicy::kLastUse);
+  if (policy == FreePolicy::kLastUse || eager || std::ranges::any_of(index.mentions(), &Mention::frees)) return policy;
+  findings.Warning("no-recorded-frees", "the program does not say when it frees buffers, so each dies at its last use");
+  return FreePolicy::kLastUse;
+}
+
+void NoteWhatIsNotCounted(const PlanOptions& options, FreePolicy policy, Findings& findings) {
+  findings.Note("not-counted",
+                "the plan leaves out scratch memory inside kernels, library workspaces, the CUDA context",
+                policy == FreePolicy::kEager ? ", and the rounding and fragmentation of a caching allocator; "
+                                             : " and the runtime itself; ",
+                options.reserve ? "the reserve of " + FormatBytes(*options.reserve) + " has to cover them"
+                                : "--reserve sets memory aside for them");
+}
+
+}  // namespace
+
+absl::Status MeasureProgram(const PlanOptions& options, const Program& original, MemoryPlan& plan, Findings& findings) {
+  google::protobuf::Arena arena;
+  Program& program = *google::protobuf::Arena::Create<Program>(&arena, original);
+  RecordSettings(options, kProgramAlignment, plan);
+  if (!program.training().empty())
+    findings.Note("training-not-counted", "the plan is for the program without its training code");
+  RETURN_IF_ERROR(SetShapes(options, program));
+  NameDimensions(program, findings);
+  if (!options.dims.empty()) {
+    Symbols names = DimNames(program);
+    if (!options.shapes.empty()) names.merge(DimNames(original));
+    RecordDims(options.dims, names, plan, findings);
+  }
+  RETURN_IF_ERROR(SpecializeProgram(options.dims, program, findings));
+
+  ASSIGN_OR_RETURN(const ProgramIndex index, ProgramIndex::Build(program));
+  ASSIGN_OR_RETURN(const Timeline timeline, Timeline::Build(index));
+  CheckFrees(index, findings);
+  const FreePolicy policy = ChoosePolicy(options, index, findings);
+  if (options.in_place && policy == FreePolicy::kEager)
+    return Error("--in_place needs --free=last_use, since an eager program frees its operands itself");
+  Symbols unbound;
+  ASSIGN_OR_RETURN(std::vector<Storage> storages, FindStorages(index, timeline, policy, options.dims, unbound));
+  if (options.in_place) ReuseOperands(index, timeline, options.dims, storages);
+  AddBuffers(index, storages, plan);
+  ReportUnknownSizes(plan, AdviceFor(index, options.dims, unbound), findings);
+  RETURN_IF_ERROR(MeasureArena(plan, findings));
+  ExplainPeak(index, timeline, storages, plan);
+  if (plan.has_peak_live_bytes()) NoteWhatIsNotCounted(options, policy, findings);
+  return absl::OkStatus();
+}
+
+absl::Status MeasureBuffers(const PlanOptions& options, MemoryPlan& plan, Findings& findings) {
+  RecordSettings(options, 1, plan);
+  RecordDims(options.dims, {}, plan, findings);
+  ReportUnknownSizes(plan, "", findings);
+  return MeasureArena(plan, findings);
+}
+
+Symbols DimNames(const Program& program) {
+  Symbols names;
+  absl::flat_hash_set<std::string_view> seen;
+  ReadEachBlock(program, [&](const Program& block) {
+    for (const Value& value : block.values()) {
+      if (!value.size_bytes().empty()) EvaluateDim(value.size_bytes(), {}, &names).IgnoreError();
+      if (value.shape().empty() || !seen.insert(value.shape()).second) continue;
+      for (const std::string_view dim : SplitShape(value.shape()).value_or(std::vector<std::string_view>())) {
+        if (!EvaluateDim(dim, {}, &names).value_or(std::nullopt) && dim != kUnknownDim) names.insert(NameFromDim(dim));
+      }
+    }
+  });
+  return names;
+}
+
+}  // namespace preflight
