@@ -19,6 +19,7 @@
 #include "lib/formats/torch/import.h"
 #include "lib/formats/torch/semantics.h"
 #include "lib/program/calls.h"
+#include "lib/program/edit.h"
 #include "lib/program/forward.h"
 
 namespace preflight {
@@ -141,6 +142,11 @@ absl::Status MakeInferenceProgram(Program& program, Findings& findings) {
   ASSIGN_OR_RETURN(const std::vector<std::string> lost, KeepForwardPass(index, program));
   if (!lost.empty())
     findings.Note("dropped-outputs", "only training computes ", QuotedList(lost), ", so the clone does not");
+  // What a backward block read from a forward one had to be declared around both.
+  if (program.dialect() == Program::PADDLE) {
+    ASSIGN_OR_RETURN(const ProgramIndex rest, ProgramIndex::Build(program));
+    SinkValues(rest, program);
+  }
   WarnOfModesLeft(program, findings);
   return absl::OkStatus();
 }

@@ -34,8 +34,10 @@ TEST(DiffTest, TheOrderOfValuesAndAttributesMeansNothing) {
 }
 
 TEST(DiffTest, SaysWhatDiffersInTheUsersTerms) {
-  EXPECT_THAT(Diff("values { name: 'w' parameter { need_clip: false } }", "values { name: 'w' parameter {} }"),
-              ElementsAre("fact-differs: value \"w\": need_clip is false in A but absent in B; the parameter has lost this fact"));
+  EXPECT_THAT(
+      Diff("values { name: 'w' parameter { need_clip: false } }", "values { name: 'w' parameter {} }"),
+      ElementsAre(
+          "fact-differs: value \"w\": need_clip is false in A but absent in B; the parameter has lost this fact"));
   EXPECT_THAT(Diff("values { name: 'w' dtype: INT8 shape: '[2]' }", "values { name: 'w' dtype: INT8 shape: '[n]' }"),
               ElementsAre("type-differs: value \"w\": the type is int8[2] in A but int8[n] in B"));
   EXPECT_THAT(Diff("y = F() { attributes { name: 'axis' int_value: 0 } }",

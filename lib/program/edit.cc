@@ -4,7 +4,9 @@
 #include <vector>
 
 #include "absl/container/btree_set.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "lib/program/value.h"
 
 namespace preflight {
 
@@ -30,6 +32,30 @@ void DeclareAllValues(const ProgramIndex& index, Program& program) {
   for (const ValueNode& value : index.values()) {
     if (!value.declared()) Editable(*index.blocks()[value.block].program, program).add_values()->set_name(value.name);
   }
+}
+
+void SinkValues(const ProgramIndex& index, Program& program) {
+  std::vector<BlockId> homes(index.values().size(), kNone);
+  for (const Mention& mention : index.mentions()) {
+    const ValueNode& value = index.values()[mention.value];
+    if (mention.place.message == value.facts) continue;
+    BlockId& home = homes[mention.value];
+    if (home == kNone) home = mention.writes() && !IsPersistent(*value.facts) ? mention.block : value.block;
+    for (BlockId block = mention.block; block != home;) {
+      BlockId& inner = block > home ? block : home;
+      inner = index.blocks()[inner].parent;
+    }
+  }
+  absl::flat_hash_set<const Value*> moved;
+  for (ValueId id = 0; id < std::ssize(homes); ++id) {
+    const ValueNode& value = index.values()[id];
+    if (homes[id] == kNone || homes[id] == value.block || !value.declared()) continue;
+    *Editable(*index.blocks()[homes[id]].program, program).add_values() = *value.facts;
+    moved.insert(value.facts);
+  }
+  ForEachBlock(program, [&](Program& block) {
+    EraseIf(*block.mutable_values(), [&](const Value& value) { return moved.contains(&value); });
+  });
 }
 
 void FreshNames::Avoid(const ProgramIndex& index) {

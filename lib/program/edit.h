@@ -29,6 +29,9 @@ void RemoveOps(Program& block, absl::FunctionRef<bool(const Op&)> should_remove)
 // Lists in `values` every value that is not there yet.
 void DeclareAllValues(const ProgramIndex& index, Program& program);
 
+// Moves each value into the innermost block that holds all its uses, unless it has content before they write it.
+void SinkValues(const ProgramIndex& index, Program& program);
+
 // Makes names that no value has, in any block.
 class FreshNames {
  public:

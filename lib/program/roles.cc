@@ -41,7 +41,7 @@ class RoleFinder {
   // Follows it backwards: an op that only training reads from belongs to training too.
   void Gather(ForwardPass forward) {
     const std::vector<bool> movable = Movable(forward);
-    readers_.assign(index_.values().size(), Op::ROLE_UNSPECIFIED);
+    readers_ = ReadersInNextRun();
     for (BlockId block = 0; block < std::ssize(index_.blocks()); ++block) {
       for (const Mention& mention : index_.BlockMentions(block)) {
         const OpId owner = index_.blocks()[block].owner;
@@ -93,6 +93,21 @@ class RoleFinder {
       if (mention.writes() && !Facts(mention).gradient_of().empty()) role = std::max(role, Op::BACKWARD);
     }
     return role;
+  }
+
+  // For state that only training reads, but for the ops that merely update it.
+  std::vector<Op::Role> ReadersInNextRun() {
+    readers_.assign(index_.values().size(), Op::ROLE_UNSPECIFIED);
+    for (OpId id = 0; id < std::ssize(index_.ops()); ++id) {
+      const Op& op = *index_.ops()[id].op;
+      for (const Mention& mention : index_.OwnMentions(id)) {
+        const bool updates = mention.operand() != nullptr && mention.operand()->overwritten();
+        if (mention.reads() && IsPersistent(Facts(mention)) && (IsTraining(op) || !updates))
+          AddReader(mention.value, op.role());
+      }
+    }
+    std::ranges::replace(readers_, Op::FORWARD, Op::ROLE_UNSPECIFIED);
+    return readers_;
   }
 
   // The forward pass has the strongest claim on a value, and then the backward pass.

@@ -150,7 +150,7 @@ def test_paddle_22657_a_loss_in_each_branch(tmp_path):
 def test_weights_without_names_follow_a_rename(suffix, network, tmp_path):
     source, output = tmp_path / f"in{suffix}", tmp_path / f"out{suffix}"
     expected = programs.save_inference(source, network)
-    run(f"prog-rename {{}} {ROTATE} | prog-export --output={{}}", source, output)
+    run(r"prog-rename {} --match='^(.*)\.([wb])_0' --to='\2.\1' | prog-export --output={}", source, output)
     assert output.with_suffix(".pdiparams").read_bytes() != source.with_suffix(".pdiparams").read_bytes()
     np.testing.assert_array_equal(run_inference(output, [FEED["x"]])[0], expected)
     # In place, and Paddle#10025: nothing is doubled.
@@ -171,7 +171,9 @@ def test_paddle_35847_two_parts_compute_the_whole_with_their_own_parameters(suff
 
     def parameters(program):
         return {
-            v["name"]: (v["parameter"], v["data"], v["stop_gradient"]) for v in program["values"] if "parameter" in v
+            v["name"]: (v["parameter"], v["data"], v.get("stop_gradient"))
+            for v in program["values"]
+            if "parameter" in v
         }
 
     first, second = (parameters(job("prog-import {}", part)["program"]) for part in (head, tail))

@@ -42,7 +42,13 @@ def rewrite(source, output, changes):
 
 
 def load(path):
-    return torch.export.load(path).module()
+    program = torch.export.load(path)
+    module = program.module()
+    # torch's own module of a joint graph has no place for the gradients among its results.
+    if program.graph_signature.backward_signature is not None:
+        results = [spec for spec in program.graph_signature.output_specs if "MUTATION" not in spec.kind.name]
+        module._out_spec = torch.utils._pytree.tree_structure((0,) * len(results))
+    return module
 
 
 def assert_identical(actual, expected):
@@ -129,7 +135,7 @@ def test_shared_files(name, tmp_path):
         program = torch.export.load(path)
         args, kwargs = program.example_inputs
         torch.manual_seed(0)
-        results.append(program.module()(*args, **kwargs))
+        results.append(load(path)(*args, **kwargs))
     assert_identical(*results)
     run("prog-clone {} --for=inference | prog-export --output={}", source, output)
     load(output)(*args, **kwargs)
@@ -216,14 +222,15 @@ def test_a_renamed_archive_can_be_transformed_further(tmp_path):
 def test_a_name_is_never_code(name, tmp_path):
     net, output, names = make(programs.plain), tmp_path / "out.pt2", tmp_path / "map.tsv"
     source = save(tmp_path / "in.pt2", net, symbolic=True)
-    for old in ("x", "tanh", "first.weight"):
+    for old in ("x", "tanh", "first.weight")[: 2 if name == "class" else 3]:
         names.write_text(f"{old}\t{name}\n")
         run("prog-rename {} --map={} | prog-export --output={}", source, names, output)
         assert_identical(load(output)(example()), net(example()))
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("second", "inside a module"), ("a..b", "empty part"), ('a"b', "quotation")]
+    ("name", "cause"),
+    [("second", "inside a module"), ("a..b", "empty part"), ('a"b', "quotation"), ("a.class", "keyword")],
 )
 def test_a_name_that_torch_cannot_load_is_refused(name, cause, tmp_path):
     source, output = save(tmp_path / "in.pt2", make(programs.plain)), tmp_path / "out.pt2"

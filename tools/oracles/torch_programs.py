@@ -165,7 +165,9 @@ def outcome(module: nn.Module, rows: int = 6) -> Outcome:
     found = Outcome()
     for _ in range(2):
         x = example(rows)
-        results = tree_leaves(module(x))
+        # A decomposed batch norm overwrites statistics that autograd has saved.
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
+            results = tree_leaves(module(x))
         found.results += [*results, x]
     if results[0].requires_grad:
         results[0].square().sum().backward()

@@ -5,7 +5,10 @@ cc_library(
         exclude = ["*_test.cc"],
     ),
     hdrs = glob(["*.h"]),
-    visibility = ["//lib/formats:__subpackages__"],
+    visibility = [
+        "//lib/bench:__pkg__",
+        "//lib/formats:__subpackages__",
+    ],
     deps = [
         "//lib/base",
         "//lib/job:findings",

@@ -5,8 +5,10 @@
 #include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
 #include "lib/base/status.h"
 #include "lib/base/wording.h"
+#include "lib/formats/common/op_table.h"
 #include "lib/formats/torch/graph_export.h"
 #include "lib/formats/torch/signature_export.h"
 #include "lib/program/value.h"
@@ -33,6 +35,11 @@ absl::Status CheckStateNames(const absl::btree_set<std::string>& names, const Pr
       return Error("PyTorch cannot load ", Quoted(name),
                    ": the name of a parameter or a buffer has no empty part between "
                    "dots, no quotation mark, no backslash and no control character");
+    }
+    for (const std::string_view part : absl::StrSplit(name, '.')) {
+      if (!old_names.contains(name) && ListHas(kPythonKeywords, part))
+        return Error("PyTorch cannot run a program with ", Quoted(name), ", since ", Quoted(part),
+                     " is a Python keyword");
     }
   }
   return absl::OkStatus();

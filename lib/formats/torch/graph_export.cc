@@ -13,11 +13,8 @@
 namespace preflight::torch_format {
 namespace {
 
-// Python's keywords, and what the code that torch generates for a graph needs.
-constexpr std::string_view kReserved =
-    "False None True and as assert async await break class continue def del elif else except finally for from global "
-    "if import in is lambda nonlocal not or pass raise return try while with yield self torch pytree fx_pytree device "
-    "inf nan NoneType";
+// What the code that torch generates for a graph needs.
+constexpr std::string_view kReserved = "self torch pytree fx_pytree device inf nan NoneType";
 // These, torch renames when it loads a node, but not an input.
 constexpr std::string_view kBuiltins =
     "abs all any ascii bin bool bytes callable chr compile complex dict dir divmod enumerate eval exec exit filter "
@@ -29,8 +26,10 @@ std::string Identifier(std::string_view name, bool is_input) {
   std::ranges::replace_if(identifier, [](char c) { return !absl::ascii_isalnum(c); }, '_');
   // Inside a class, Python changes a name that starts with two underscores.
   if (absl::ascii_isdigit(identifier[0]) || identifier.starts_with("__")) identifier.insert(0, "v");
-  return ListHas(kReserved, identifier) || (!is_input && ListHas(kBuiltins, identifier)) ? identifier + "_1"
-                                                                                         : identifier;
+  return ListHas(kPythonKeywords, identifier) || ListHas(kReserved, identifier) ||
+                 (!is_input && ListHas(kBuiltins, identifier))
+             ? identifier + "_1"
+             : identifier;
 }
 
 // Gives the names in `argument` to the next of `names`.

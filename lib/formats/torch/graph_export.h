@@ -15,6 +15,10 @@
 
 namespace preflight::torch_format {
 
+inline constexpr std::string_view kPythonKeywords =
+    "False None True and as assert async await break class continue def del elif else except finally for from global "
+    "if import in is lambda nonlocal not or pass raise return try while with yield";
+
 // What the export of every graph of one archive works with.
 struct ExportContext {
   const ProgramIndex& index;

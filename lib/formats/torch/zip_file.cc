@@ -116,7 +116,7 @@ absl::StatusOr<zip_t*> OpenChannel(Channel& channel, int flags) {
   if (code == ZIP_ER_NOZIP || code == ZIP_ER_TRUNCATED_ZIP) {
     return Error("it starts as a zip archive does, but has no list of entries at its end; is the file cut off?");
   }
-  return Error("the zip archive is damaged: ", zip_error_strerror(&error));
+  return Error("the zip archive is damaged or cut off: ", zip_error_strerror(&error));
 }
 
 }  // namespace
