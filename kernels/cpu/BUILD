@@ -1,0 +1,27 @@
+cc_library(
+    name = "cpu",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = [
+            "backend.h",
+            "workers.h",
+        ],
+    ),
+    hdrs = [
+        "backend.h",
+        "workers.h",
+    ],
+    copts = ["-O3"],
+    # AVX-512, AVX2 and the baseline remain. The rest would add time to the build, and no speed.
+    local_defines = ["HWY_DISABLED_TARGETS=HWY_SSSE3+HWY_SSE4+HWY_AVX3_DL+HWY_AVX3_ZEN4+HWY_AVX3_SPR+HWY_AVX10_2"],
+    # Highway has it include itself.
+    textual_hdrs = ["simd.cc"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//kernels:gather",
+        "@toolchain//:highway",
+    ],
+)

@@ -1,0 +1,109 @@
+#include <cstring>
+
+#include "kernels/cpu/bag_terms.h"
+#include "kernels/cpu/passes.h"
+#include "kernels/cpu/simd.h"
+#include "kernels/cpu/targets.h"
+#include "kernels/rules.h"
+
+namespace preflight::kernels::cpu {
+namespace {
+
+// With a size that the compiler knows, each copy is one load and one store.
+template <size_t kBytes>
+void CopyElements(const char* source, const int64_t* offsets, int64_t count, int64_t unit, char* out) {
+  constexpr int64_t kAhead = 24;
+  int64_t i = 0;
+  for (; i + kAhead < count; ++i) {
+    __builtin_prefetch(source + (offsets[i + kAhead] * unit));
+    std::memcpy(out + (i * kBytes), source + (offsets[i] * unit), kBytes);
+  }
+  for (; i < count; ++i) std::memcpy(out + (i * kBytes), source + (offsets[i] * unit), kBytes);
+}
+
+void CopyBatch(const Walk& walk, const char* source, int64_t unit, const int64_t* offsets, int64_t count, char* out) {
+  if (walk.step != 1) {
+    for (int64_t i = 0; i < count; ++i) {
+      for (int64_t column = 0; column < walk.width; ++column, out += unit)
+        std::memcpy(out, source + ((offsets[i] + (column * walk.step)) * unit), unit);
+    }
+    return;
+  }
+  switch (walk.width * unit) {
+    case 0:
+      return;
+    case 1:
+      return CopyElements<1>(source, offsets, count, unit, out);
+    case 2:
+      return CopyElements<2>(source, offsets, count, unit, out);
+    case 4:
+      return CopyElements<4>(source, offsets, count, unit, out);
+    case 8:
+      return CopyElements<8>(source, offsets, count, unit, out);
+    case 16:
+      return CopyElements<16>(source, offsets, count, unit, out);
+    default:
+      return CopyRuns(source, offsets, count, unit, walk.width * unit, out);
+  }
+}
+
+bool Pick(const Walk& walk, const Tensor& input, void* output, Workers& workers) {
+  const int64_t unit = SizeOf(input.dtype);
+  const int64_t bytes = walk.width * unit;
+  return workers.AllOf(walk.ids, bytes + 64, [&](int64_t first, int64_t end) {
+    return ForEachBatch(walk, first, end, [&](int64_t position, int64_t count, const int64_t* offsets) {
+      CopyBatch(walk, static_cast<const char*>(input.data), unit, offsets, count,
+                static_cast<char*>(output) + (position * bytes));
+    });
+  });
+}
+
+bool Pool(const Call& call, Workers& workers) {
+  const Lookup& lookup = call.lookup;
+  Walk walk = WalkOf(call, 0);
+  std::optional<RowMajor> packed;
+  if (walk.step != 1) {
+    packed.emplace(lookup.input, workers);
+    walk.pick_stride = walk.width;
+  }
+  const Bags bags = BagsOf(lookup);
+  const int64_t bytes = walk.width * SizeOf(lookup.input.dtype);
+  return workers.AllOf(bags.count, ((bags.ids / bags.count) + 1) * (bytes + 64), [&](int64_t first, int64_t end) {
+    const int64_t first_id = bags.Start(first);
+    const int64_t end_id = bags.Start(end);
+    const auto offsets = Scratch<int64_t>(end_id - first_id);
+    if (!Resolve(walk, first_id, end_id, offsets.get())) return false;
+    const auto starts = Scratch<int64_t>(end - first + 1);
+    for (int64_t bag = first; bag <= end; ++bag) starts[bag - first] = bags.Start(bag) - first_id;
+    const auto weights = WeightsOf(lookup, first_id, end_id);
+    SumRows({.dtype = lookup.input.dtype,
+             .width = walk.width,
+             .source = packed ? packed->data() : lookup.input.data,
+             .source_pitch = 1,
+             .rows = offsets.get(),
+             .starts = starts.get(),
+             .scales = weights.get(),
+             .mean = lookup.op == Op::kBagMean,
+             .out = static_cast<char*>(call.values) + (first * bytes),
+             .out_pitch = walk.width},
+            0, end - first);
+    return true;
+  });
+}
+
+}  // namespace
+
+bool Forward(const Call& call, Workers& workers) {
+  if (IsBag(call.lookup.op)) return Pool(call, workers);
+  return Pick(FindWalk(call, workers), call.lookup.input, call.values, workers);
+}
+
+RowMajor::RowMajor(const Tensor& tensor, Workers& workers) : data_(tensor.data) {
+  if (IsRowMajor(tensor)) return;
+  static constexpr int64_t kZero = 0;
+  copy_ = Scratch<char>(Bytes(tensor.shape, tensor.dtype));
+  Pick(WalkOver(tensor, &kZero), tensor, copy_.get(), workers);
+  data_ = copy_.get();
+}
+
+}  // namespace preflight::kernels::cpu

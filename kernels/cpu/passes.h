@@ -1,0 +1,35 @@
+#ifndef KERNELS_CPU_PASSES_H_
+#define KERNELS_CPU_PASSES_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "kernels/cpu/workers.h"
+#include "kernels/gather.h"
+
+namespace preflight::kernels::cpu {
+
+// Each takes a well-formed call with right offsets and some ids, and fails if an id is out of range.
+// `grad` is the call's grad_output in row-major order. The last two return the number of entries.
+bool Forward(const Call& call, Workers& workers);
+bool DenseBackward(const Call& call, const void* grad, Workers& workers);
+std::optional<int64_t> SparseBackward(const Call& call, const void* grad, Workers& workers);
+std::optional<int64_t> CoalescedBackward(const Call& call, const void* grad, Workers& workers);
+
+void Clear(void* memory, int64_t bytes, Workers& workers);
+
+// A tensor's elements in row-major order. They are copied only if they are not so already.
+class RowMajor {
+ public:
+  RowMajor(const Tensor& tensor, Workers& workers);
+  const void* data() const { return data_; }
+
+ private:
+  std::unique_ptr<char[]> copy_;
+  const void* data_;
+};
+
+}  // namespace preflight::kernels::cpu
+
+#endif  // KERNELS_CPU_PASSES_H_

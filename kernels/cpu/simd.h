@@ -1,0 +1,42 @@
+#ifndef KERNELS_CPU_SIMD_H_
+#define KERNELS_CPU_SIMD_H_
+
+#include <cstdint>
+
+#include "kernels/walk.h"
+
+namespace preflight::kernels::cpu {
+
+// The inner loops. Each is compiled for several instruction sets, and the best that the processor has is called.
+
+// targets[i] = base + i * step + ids[first + i] * walk.pick_stride. False if an id is out of range.
+bool ResolveLine(const Walk& walk, int64_t first, int64_t count, int64_t base, int64_t step, int64_t* targets);
+
+// Whether the ids of each of `lines` lines, which follow each other from `first` on, are all alike.
+bool LinesAreConstant(Integers ids, int64_t first, int64_t lines, int64_t length);
+
+// numbers[i] = start + i * step.
+void FillSteps(int64_t start, int64_t step, int64_t count, int64_t* numbers);
+
+// Copies the `bytes` at each `source + offsets[i] * unit` to `out`, end to end.
+void CopyRuns(const char* source, const int64_t* offsets, int64_t count, int64_t unit, int64_t bytes, char* out);
+
+// Sums of rows, each in the order in which its rows are listed, and in float32 for the 16-bit types.
+struct RowSums {
+  DType dtype;
+  int64_t width;
+  const void* source;
+  int64_t source_pitch;
+  const int64_t* rows;    // Sum i is of the rows [starts[i], starts[i + 1]) of this list.
+  const int64_t* starts;  // One more than there are sums.
+  const double* scales;   // A factor for each of `rows`, or null.
+  bool mean;
+  void* out;
+  int64_t out_pitch;
+  const int64_t* out_rows;  // Where each sum goes, ascending; null for row i. What lies between them is cleared.
+};
+void SumRows(const RowSums& sums, int64_t first, int64_t end);
+
+}  // namespace preflight::kernels::cpu
+
+#endif  // KERNELS_CPU_SIMD_H_
