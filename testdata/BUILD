@@ -1,6 +1,6 @@
 load("//tools:tools.bzl", "TOOLS", "TOOL_PATHS")
 
-exports_files(["bert_base.onnx"])
+exports_files(["bert_base.onnx"] + glob(["gather/*"]))
 
 filegroup(
     name = "paddle",
@@ -18,6 +18,7 @@ filegroup(
         case,
         "bert_base.onnx",
     ] + glob([
+        "gather/*",
         "paddle/*",
         "pt2/*",
         "stored_jobs/*",

@@ -2,11 +2,13 @@
 
 TOOLS = ["//tools/" + name for name in [
     "buf-liveness",
+    "gather-bench",
     "prog-clone",
     "prog-diff",
     "prog-export",
     "prog-import",
     "prog-rename",
+    "shard-plan",
 ]]
 
 TOOL_PATHS = ["$(rootpath %s)" % tool for tool in TOOLS]

@@ -91,6 +91,23 @@ std::string QuotedList(absl::Span<const std::string> names, size_t most) {
   return list;
 }
 
+std::string Ranges(absl::Span<const int> numbers) {
+  std::string text;
+  for (size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
+    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
+    // Every n-th rank, as the groups of a mesh are, would otherwise take a number each.
+    size_t end = first + 1;
+    while (end < numbers.size() && numbers[end] - numbers[end - 1] == numbers[first + 1] - numbers[first]) ++end;
+    absl::StrAppend(&text, first > 0 ? ", " : "", numbers[first]);
+    if (last > first) {
+      absl::StrAppend(&text, "-", numbers[last]);
+    } else if (end - first > 6) {
+      absl::StrAppend(&text, ", ", numbers[first + 1], ", ..., ", numbers[last = end - 1]);
+    }
+  }
+  return text;
+}
+
 std::string Columns(absl::Span<const std::vector<std::string>> rows, std::string_view sides) {
   std::vector<size_t> widths(sides.size());
   for (const std::vector<std::string>& row : rows) {

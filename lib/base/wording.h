@@ -30,6 +30,9 @@ std::string Count(int64_t count, std::string_view noun);
 // `"a", "b" and "c"`, or the first `most` of them and "and 7 more".
 std::string QuotedList(absl::Span<const std::string> names, size_t most = 8);
 
+// Ascending numbers as "0-3, 8", or "0, 8, ..., 1016".
+std::string Ranges(absl::Span<const int> numbers);
+
 // Rows as aligned columns. `sides` has 'l' or 'r' for each column.
 std::string Columns(absl::Span<const std::vector<std::string>> rows, std::string_view sides);
 

@@ -8,11 +8,13 @@ cc_library(
     visibility = ["//tools:__subpackages__"],
     deps = [
         "//lib/base",
+        "//lib/bench:summary",
         "//lib/formats",
         "//lib/job",
         "//lib/job:findings",
         "//lib/memory:summary",
         "//lib/program",
+        "//lib/sharding:summary",
         "//proto:job",
     ],
 )

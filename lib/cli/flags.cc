@@ -72,6 +72,16 @@ Flag SizeFlag(std::string name, std::string help, std::optional<int64_t>& bytes)
           }};
 }
 
+Flag ShareFlag(std::string name, std::string help, double& share) {
+  return {std::move(name), "N%", std::move(help), [&share](std::string_view value) {
+            const bool percent = value.ends_with('%');
+            const bool valid =
+                absl::SimpleAtod(value.substr(0, value.size() - (percent ? 1 : 0)), &share) && share >= 0;
+            share /= percent ? 100 : 1;
+            return valid ? absl::OkStatus() : Error(Quoted(value), " is not a share such as 25% or 0.25");
+          }};
+}
+
 Flag ListFlag(std::string name, std::string help, std::vector<std::string>& names) {
   return {std::move(name), "A,B", std::move(help), [&names](std::string_view value) {
             // An argument cannot hold a NUL, so that can stand for an escaped comma.

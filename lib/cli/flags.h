@@ -12,6 +12,7 @@
 #include "absl/container/btree_map.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "google/protobuf/message.h"
 
 namespace preflight {
 
@@ -28,12 +29,18 @@ Flag SwitchFlag(std::string name, std::string help, bool& on);
 Flag TextFlag(std::string name, std::string placeholder, std::string help, std::optional<std::string>& text);
 Flag ChoiceFlag(std::string name, std::vector<std::string> choices, std::string help, std::string& choice);
 Flag SizeFlag(std::string name, std::string help, std::optional<int64_t>& bytes);
+// "25%" or "0.25".
+Flag ShareFlag(std::string name, std::string help, double& share);
 // Names parted by commas, with "\," for a comma in a name. Repeatable.
 Flag ListFlag(std::string name, std::string help, std::vector<std::string>& names);
 // NAME=N. Repeatable.
 Flag CountsFlag(std::string name, std::string help, absl::btree_map<std::string, int64_t>& counts);
 // NAME=2x3x4. Repeatable.
 Flag ShapesFlag(std::string name, std::string help, absl::btree_map<std::string, std::vector<int64_t>>& shapes);
+
+// Sets the field of that name in `section`, from a value that suits its type: a size for a field of bytes, and a list
+// parted by commas for a repeated enum. A repeated string takes one value each time.
+Flag FieldFlag(std::string name, std::string help, google::protobuf::Message& section, std::string_view field = "");
 
 // Sets the flags, and returns the operands.
 absl::StatusOr<std::vector<std::string>> ParseFlags(absl::Span<const std::string> arguments,

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
 
 #include "absl/base/no_destructor.h"
 #include "absl/log/globals.h"
@@ -61,6 +62,7 @@ class FrontEnd {
 
   absl::StatusOr<ExitCode> Main(absl::Span<const std::string> arguments) {
     ASSIGN_OR_RETURN(std::vector<std::string> operands, ParseFlags(arguments, flags_));
+    operands.insert(operands.end(), flagged_operands_.begin(), flagged_operands_.end());
     if (help_ || version_) {
       RETURN_IF_ERROR(WriteFile(
           "-",
@@ -102,6 +104,12 @@ class FrontEnd {
       formats.emplace_back("csv");
       input_formats.emplace_back("csv");
     }
+    if (!tool_.operand_flag.empty()) {
+      flags_.push_back({tool_.operand_flag, "FILE", "", [this](std::string_view path) {
+                          flagged_operands_.emplace_back(path);
+                          return absl::OkStatus();
+                        }});
+    }
     flags_.push_back(
         TextFlag("output", "FILE", tool_.writes_job ? "" : "the file to write; - is standard output", common_.output));
     if (tool_.writes_job) flags_.push_back(ChoiceFlag("format", formats, "", common_.format));
@@ -127,12 +135,12 @@ class FrontEnd {
   }
 
   std::string Help() const {
-    std::string common = "Common flags:";
+    std::string common = "Other flags:";
     size_t line_start = 0;
-    for (const Flag& flag : absl::MakeSpan(flags_).subspan(tool_.flags.size())) {
+    for (const Flag& flag : flags_) {
       if (!flag.help.empty()) continue;
       const std::string shown = absl::StrCat(" --", flag.name, flag.placeholder.empty() ? "" : "=", flag.placeholder);
-      if (common.size() - line_start + shown.size() > 80) {
+      if (common.size() - line_start + shown.size() > 100) {
         line_start = common.size() + 1;
         common += "\n ";
       }
@@ -156,7 +164,21 @@ class FrontEnd {
 
   absl::Status LoadMerged(std::vector<std::string> operands, Run& run) {
     if (operands.empty() && tool_.input != Tool::Input::kOptional) operands.emplace_back("-");
-    ASSIGN_OR_RETURN(LoadedInputs loaded, Load(operands, run.job));
+    const auto folders = std::ranges::stable_partition(operands, [this](const std::string& path) {
+      std::error_code ignored;
+      return !tool_.read_folder || !std::filesystem::is_directory(path, ignored);
+    });
+    if (folders.size() > 1) return Error("it takes one folder, not ", folders.size());
+    ASSIGN_OR_RETURN(LoadedInputs loaded,
+                     Load(absl::MakeSpan(operands).first(operands.size() - folders.size()), run.job));
+    for (const std::string& folder : folders) RETURN_IF_ERROR(tool_.read_folder(folder, run));
+    if (tool_.settings != nullptr) {
+      Job settings = *tool_.settings;
+      if (settings.cluster().ByteSizeLong() == 0) settings.clear_cluster();
+      if (settings.sharding_settings().ByteSizeLong() == 0) settings.clear_sharding_settings();
+      if (settings.fsdp().ByteSizeLong() == 0) settings.clear_fsdp();
+      RETURN_IF_ERROR(MergeJob(settings, run.job));
+    }
     index_ = std::move(loaded.index);
     if (index_) run.index = &*index_;
     return absl::OkStatus();
@@ -179,9 +201,16 @@ class FrontEnd {
     std::vector<Finding> findings(own.begin(), own.end());
     news_.erase(own.begin(), own.end());
     findings.insert(findings.end(), run.findings.all().begin(), run.findings.all().end());
-    if (tool_.subject == Subject::kProgram && !run.text_instead_of_job)
+    const Subject subject = run.subject.value_or(tool_.subject);
+    const auto drop_stale = [&] {
       std::ranges::move(DropStaleResults(tool_.name, run.job), std::back_inserter(news_));
-    std::ranges::move(ReplaceFindings(tool_.name, tool_.subject, findings, run.job), std::back_inserter(news_));
+    };
+    if (subject == Subject::kProgram && !run.text_instead_of_job) drop_stale();
+    std::ranges::move(ReplaceFindings(tool_.name, subject, findings, run.job), std::back_inserter(news_));
+    // A plan of the tables counts on a plan of the memory and on a calibration, and a program on its configuration.
+    if (subject != Subject::kProgram &&
+        (run.job.has_sharding_plan() || subject == Subject::kFsdp || run.job.has_fsdp()))
+      drop_stale();
   }
 
   absl::StatusOr<std::string> Print(Job& job) const {
@@ -203,6 +232,7 @@ class FrontEnd {
   const Tool& tool_;
   std::vector<Flag> flags_;
   CommonFlags common_;
+  std::vector<std::string> flagged_operands_;
   bool help_ = false;
   bool version_ = false;
   std::optional<ProgramIndex> index_;

@@ -41,6 +41,7 @@ struct Run {
   const ProgramIndex* index = nullptr;  // Of the Job's program, if it has one, and until that is changed.
   std::vector<Side> sides;
   Findings findings;
+  std::optional<Subject> subject;                  // In place of the tool's.
   std::optional<std::string> text_instead_of_job;  // For standard output. The --output file is then left alone.
 };
 
@@ -60,6 +61,11 @@ struct Tool {
   Subject subject = Subject::kProgram;
   bool writes_job = true;  // If not, `run` writes to the --output file itself.
   std::optional<CsvFormat> csv;
+  std::string operand_flag;  // The name of a flag that gives one more operand.
+  // Settings from flags, which are merged into the Job after all inputs. May be null.
+  const Job* settings = nullptr;
+  // Reads an operand that is a folder. May be null.
+  std::function<absl::Status(const std::string& path, Run&)> read_folder;
   // Checks the flags against each other, before any input is read. May be null.
   std::function<absl::Status(const CommonFlags&)> check_flags;
   // A failure is exit 2, and an ERROR finding exit 1. Null for a tool that only reads and writes.

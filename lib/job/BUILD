@@ -23,9 +23,7 @@ cc_library(
         exclude = ["findings.h"],
     ),
     visibility = [
-        "//lib/cli:__pkg__",
-        "//lib/memory:__pkg__",
-        "//lib/testing:__pkg__",
+        "//lib:__subpackages__",
     ],
     deps = [
         ":findings",

@@ -18,6 +18,16 @@ absl::Status MergeJob(Job& later, Job& job) {
     return Error("this is a second memory_plan, and two plans never blend");
   if (later.has_lookup_calibration() && job.has_lookup_calibration())
     return Error("this is a second lookup_calibration, and two calibrations never blend");
+  if (later.has_sharding_plan() && job.has_sharding_plan())
+    return Error("this is a second sharding_plan, and two plans never blend");
+  if ((later.has_diagnosis() && job.has_diagnosis()) || (later.has_fsdp_schedule() && job.has_fsdp_schedule()))
+    return Error("this is a second result of fsdp-check, and two never blend");
+  // These lists are settings, so the later one wins whole.
+  const ShardingSettings& settings = later.sharding_settings();
+  if (!settings.sharding().empty()) job.mutable_sharding_settings()->clear_sharding();
+  if (!settings.kernels().empty()) job.mutable_sharding_settings()->clear_kernels();
+  if (!later.fsdp().wrap().empty()) job.mutable_fsdp()->clear_wrap();
+  if (!later.fsdp().frozen().empty()) job.mutable_fsdp()->clear_frozen();
   // The large sections change hands without a copy.
   if (later.has_program()) job.mutable_program()->Swap(later.mutable_program());
   if (later.has_memory_plan()) job.mutable_memory_plan()->Swap(later.mutable_memory_plan());

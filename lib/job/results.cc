@@ -13,7 +13,34 @@ namespace preflight {
 namespace {
 
 constexpr std::string_view kPlanner = "buf-liveness";
-constexpr std::array<std::string_view, 4> kSubjectNames = {"", "source", "program", "memory_plan"};
+constexpr std::string_view kCasePrefix = "gather_case:";
+constexpr std::string_view kSharder = "shard-plan";
+constexpr auto kSubjectNames =
+    std::to_array<std::string_view>({"", "source", "program", "memory_plan", "sharding_plan", "fsdp"});
+
+// A result's own digest is no part of what it is a hash of.
+template <typename Result>
+void AddWithoutDigest(Result& result, Hasher& hasher) {
+  const std::string own = std::exchange(*result.mutable_digest(), "");
+  hasher.Add(result.SerializeAsString());
+  result.set_digest(own);
+}
+
+void AddShardingPlan(Job& job, Hasher& hasher) {
+  for (const Table& table : job.tables()) hasher.Add(table.SerializeAsString());
+  hasher.Add(job.cluster().SerializeAsString());
+  hasher.Add(job.sharding_settings().SerializeAsString());
+  hasher.Add(job.lookup_calibration().SerializeAsString());
+  if (job.sharding_settings().reserve_case() == ShardingSettings::RESERVE_NOT_SET)
+    hasher.Add(absl::StrCat(job.memory_plan().arena_bytes(), " ", job.memory_plan().reserve_bytes()));
+  if (job.has_sharding_plan()) AddWithoutDigest(*job.mutable_sharding_plan(), hasher);
+}
+
+void AddFsdp(const Job& job, Hasher& hasher) {
+  hasher.Add(job.fsdp().SerializeAsString());
+  if (job.has_fsdp()) hasher.Add(absl::StrCat(job.cluster().world_size()));
+  for (const FsdpEvent& event : job.fsdp_events()) hasher.Add(event.SerializeAsString());
+}
 
 // Computes each digest at most once.
 class Freshness {
@@ -33,6 +60,34 @@ class Freshness {
   Job& job_;
   absl::btree_map<Subject, std::string> digests_;
 };
+
+// Returns the tools that made them. A planner replaces any plan, and may be asked to check one that it did not make.
+absl::btree_set<std::string> DropStaleSections(std::string_view running_tool, Job& job) {
+  absl::btree_set<std::string> tools;
+  const auto is_stale = [&](Subject subject, const std::string& digest) { return digest != DigestOf(subject, job); };
+  if (job.has_memory_plan() && running_tool != kPlanner && is_stale(Subject::kMemoryPlan, job.memory_plan().digest())) {
+    if (job.has_program() || KeepProblemOnly(*job.mutable_memory_plan())) tools.emplace(kPlanner);
+    if (job.has_program()) job.clear_memory_plan();
+  }
+  if (const std::string& digest = job.sharding_plan().digest();
+      !digest.empty() && running_tool != kSharder && is_stale(Subject::kShardingPlan, digest)) {
+    job.clear_sharding_plan();
+    tools.emplace(kSharder);
+  }
+  if (job.has_fsdp_schedule() && is_stale(Subject::kFsdp, job.fsdp_schedule().digest())) {
+    job.clear_fsdp_schedule();
+    job.clear_fsdp_events();
+    tools.emplace("fsdp-check");
+  }
+  absl::btree_set<std::string> cases;
+  for (const GatherCase& gather_case : job.gather_cases()) cases.insert(DigestOfCase(gather_case));
+  EraseIf(*job.mutable_gather_results(), [&](const GatherResult& result) {
+    const bool stale = result.digest().starts_with(kCasePrefix) && !cases.contains(result.digest());
+    if (stale) tools.emplace("gather-bench");
+    return stale;
+  });
+  return tools;
+}
 
 }  // namespace
 
@@ -58,34 +113,30 @@ std::string DigestOf(Subject subject, Job& job) {
   if (subject == Subject::kSource) {
     hasher.Add(job.program().source().checksum());
     for (const Source::DataFile& file : job.program().source().data_files()) hasher.Add(file.checksum());
+  } else if (subject == Subject::kShardingPlan) {
+    AddShardingPlan(job, hasher);
   } else {
     hasher.Add(job.program().SerializeAsString());
   }
-  if (subject == Subject::kMemoryPlan && job.has_memory_plan()) {
-    const std::string own = std::exchange(*job.mutable_memory_plan()->mutable_digest(), "");
-    hasher.Add(job.memory_plan().SerializeAsString());
-    job.mutable_memory_plan()->set_digest(own);
-  }
+  if (subject == Subject::kMemoryPlan && job.has_memory_plan()) AddWithoutDigest(*job.mutable_memory_plan(), hasher);
+  if (subject == Subject::kFsdp) AddFsdp(job, hasher);
   return absl::StrCat(kSubjectNames[static_cast<size_t>(subject)], ":", hasher.Hex());
 }
 
+std::string DigestOfCase(const GatherCase& gather_case) {
+  Hasher hasher;
+  hasher.Add(gather_case.SerializeAsString());
+  return absl::StrCat(kCasePrefix, hasher.Hex());
+}
+
 std::vector<Finding> DropStaleResults(std::string_view running_tool, Job& job) {
+  absl::btree_set<std::string> stale_tools = DropStaleSections(running_tool, job);
   Freshness freshness(job);
-  absl::btree_set<std::string> stale_tools;
   EraseIf(*job.mutable_findings(), [&](const Finding& finding) {
     if (freshness.IsCurrent(finding.digest())) return false;
     stale_tools.insert(finding.tool());
     return true;
   });
-  // A copy, since computing the digest takes it out of the plan for a moment.
-  const std::string plan_digest = job.memory_plan().digest();
-  // The planner replaces any plan, and may be asked to check one that it did not make.
-  if (job.has_memory_plan() && running_tool != kPlanner &&
-      (!plan_digest.starts_with("memory_plan:") || !freshness.IsCurrent(plan_digest))) {
-    if (job.has_program() || KeepProblemOnly(*job.mutable_memory_plan())) stale_tools.emplace(kPlanner);
-    if (job.has_program()) job.clear_memory_plan();
-  }
-
   stale_tools.erase(running_tool);
   std::vector<Finding> notes;
   for (const std::string& tool : stale_tools) {
@@ -94,7 +145,9 @@ std::vector<Finding> DropStaleResults(std::string_view running_tool, Job& job) {
     note.set_severity(Finding::NOTE);
     note.set_tool(tool);
     note.set_code("stale-result");
-    note.set_message(absl::StrCat(tool == kPlanner ? "the memory_plan" : "what this tool found",
+    note.set_message(absl::StrCat(tool == kPlanner   ? "the memory_plan"
+                                  : tool == kSharder ? "the sharding_plan"
+                                                     : "what this tool found",
                                   " is stale and was dropped, because the Job has changed since"));
     notes.push_back(note);
   }
@@ -103,9 +156,11 @@ std::vector<Finding> DropStaleResults(std::string_view running_tool, Job& job) {
 
 std::vector<Finding> ReplaceFindings(std::string_view tool, Subject subject, absl::Span<const Finding> findings,
                                      Job& job) {
-  const bool has_digest = subject == Subject::kMemoryPlan || !findings.empty();
+  const bool has_digest = subject >= Subject::kMemoryPlan || !findings.empty();
   const std::string digest = has_digest ? DigestOf(subject, job) : "";
   if (subject == Subject::kMemoryPlan) job.mutable_memory_plan()->set_digest(digest);
+  if (subject == Subject::kShardingPlan) job.mutable_sharding_plan()->set_digest(digest);
+  if (subject == Subject::kFsdp && job.has_fsdp_schedule()) job.mutable_fsdp_schedule()->set_digest(digest);
   std::vector<Finding> stamped(findings.begin(), findings.end());
   for (Finding& finding : stamped) {
     finding.set_tool(tool);

@@ -18,11 +18,16 @@ enum class Subject : uint8_t {
   kNothing,  // Something that is not in the Job.
   kSource,
   kProgram,
-  kMemoryPlan,  // And the program, if there is one.
+  kMemoryPlan,    // And the program, if there is one.
+  kShardingPlan,  // And all that it was made from.
+  kFsdp,          // The program, its configuration and the events.
 };
 
 // "SUBJECT:HASH". Empty for kNothing.
 std::string DigestOf(Subject subject, Job& job);
+
+// What a gather result of this case carries.
+std::string DigestOfCase(const GatherCase& gather_case);
 
 // Removes every result whose digest no longer matches, and leaves a note in its place, which is also returned. There
 // is no note for `running_tool`, which is about to replace its result. Without a program, a plan's buffers stay as the

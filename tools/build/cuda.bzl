@@ -2,6 +2,9 @@
 
 load("@toolchain//:paths.bzl", "PREFIX")
 
+# For C++ that includes CUDA's headers.
+CUDA_COPTS = ["-isystem", PREFIX + "/targets/x86_64-linux/include"]
+
 # Machine code for A100 and H100, and PTX that newer cards compile for themselves.
 _ARCHITECTURES = [
     "-gencode=arch=compute_80,code=sm_80",

@@ -1,0 +1,36 @@
+#ifndef LIB_BENCH_BENCH_H_
+#define LIB_BENCH_BENCH_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "lib/bench/measure.h"
+#include "proto/job.pb.h"
+
+namespace preflight {
+
+struct BenchOptions {
+  std::optional<std::string> input;
+  std::optional<std::string> index;
+  TensorFiles files;  // But for the two above.
+  GatherCase flags;   // A case of its own if it has shapes. Otherwise its fields replace those of every case.
+  std::optional<std::string> filter;
+  std::vector<std::string> backward;  // dense, sparse, coalesced or none. Empty: the default.
+  std::optional<std::string> save;
+  std::optional<std::string> conformance;
+  std::string device = "cpu";
+  bool calibrate = false;
+  int threads = 1;
+  MeasureOptions measure;
+};
+
+absl::Status CheckOptions(const BenchOptions& options);
+
+// Measures the given tensors, or else the Job's cases and that of the flags, or else the built-in suite.
+absl::Status RunBench(const BenchOptions& options, Job& job, Findings& findings);
+
+}  // namespace preflight
+
+#endif  // LIB_BENCH_BENCH_H_

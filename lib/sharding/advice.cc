@@ -1,0 +1,133 @@
+#include "lib/sharding/advice.h"
+
+#include <numeric>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_join.h"
+#include "lib/base/enums.h"
+#include "lib/base/units.h"
+#include "lib/base/wording.h"
+#include "lib/sharding/cost.h"
+#include "lib/sharding/search/bound.h"
+#include "lib/sharding/search/solve.h"
+
+namespace preflight::sharding {
+namespace {
+
+std::string Exactly(double bytes) { return FormatBytesExactly(static_cast<int64_t>(std::min(bytes, 0x1p62))); }
+
+std::string RoomText(const Machine& machine) {
+  const size_t rank = std::ranges::max_element(machine.hbm_room) - machine.hbm_room.begin();
+  return absl::StrCat(FormatBytesExactly(machine.hbm_room[rank]), " of HBM, after a reserve of ",
+                      FormatBytes(machine.hbm[rank] - machine.hbm_room[rank]));
+}
+
+std::string BlameTable(const Setup& setup, const TableSpec& table) {
+  const Machine& machine = setup.machine;
+  const auto ddr_room = static_cast<double>(std::ranges::max(machine.ddr_room));
+  const auto hbm_room = static_cast<double>(std::ranges::max(machine.hbm_room));
+  const Way way = std::ranges::min(WaysOf(setup, table), {}, [&](const Way& one) {
+    return std::max(one.option.most.hbm / (hbm_room + 1), one.option.most.ddr / (ddr_room + 1));
+  });
+  const Bytes most = way.option.most;
+  const std::string need = absl::StrCat("table ", Quoted(table.name), " at its smallest, as ", EnumText(way.sharding),
+                                        " with ", EnumText(way.kernel), ", needs ");
+  if (most.ddr > ddr_room)
+    return absl::StrCat(need, Exactly(most.ddr), " of DDR, and a ", machine.ddr_is_shared ? "host" : "rank", " has ",
+                        Exactly(ddr_room));
+  return absl::StrCat(need, Exactly(most.hbm), " on one rank, ",
+                      most.hbm > hbm_room ? "and a rank has " + RoomText(machine)
+                                          : "which is more than the ranks that it must use have");
+}
+
+bool Fits(const Setup& setup, double effort) {
+  const Menu menu(setup);
+  return menu.TableWithoutOption() < 0 && Solve(menu.problem(), {.effort = effort, .any_plan = true}).plan;
+}
+
+// The least amount up to `most` that fits, to within a part in `parts`. Zero if there is none.
+int64_t LeastThatFits(int64_t first, int64_t most, int64_t parts, absl::FunctionRef<bool(int64_t)> fits) {
+  if (most < 1 || !fits(most)) return 0;
+  int64_t low = 0;
+  int64_t high = std::min(first, most);
+  while (high < most && !fits(high)) low = std::exchange(high, std::min(4 * high, most));
+  while (high - low > std::max<int64_t>(high / parts, 1)) {
+    const int64_t middle = std::midpoint(low, high);
+    (fits(middle) ? high : low) = middle;
+  }
+  return high;
+}
+
+}  // namespace
+
+std::string Blame(const Setup& setup, const Menu& menu) {
+  if (const int table = menu.TableWithoutOption(); table >= 0) return BlameTable(setup, setup.tables[table]);
+  const Totals totals(menu.problem());
+  const auto total = [&](double needed, std::string_view memory, double room) {
+    return absl::StrCat("the tables need at least ", Exactly(needed), " of ", memory, " in all, and the ",
+                        Count(setup.machine.ranks, "rank"), setup.machine.ranks == 1 ? " has " : " have ",
+                        Exactly(room), " after the reserve");
+  };
+  if (totals.needed.hbm > totals.room.hbm) return total(totals.needed.hbm, "HBM", totals.room.hbm);
+  if (totals.needed.ddr > totals.room.ddr) return total(totals.needed.ddr, "DDR", totals.room.ddr);
+  if (!totals.Fit()) return total(totals.needed_in_all, "HBM and DDR", totals.room.hbm + totals.room.ddr);
+  const auto size = [](const Problem::Table& table) { return table.options[0].state_bytes * table.options[0].pieces; };
+  const auto largest = std::ranges::max_element(menu.problem().tables, {}, size);
+  return absl::StrCat("the ranks have enough memory in all, but no way to share the tables out fits ranks of ",
+                      RoomText(setup.machine), "; the largest table is ",
+                      Quoted(setup.tables[largest - menu.problem().tables.begin()].name), ", with ",
+                      Exactly(size(*largest)));
+}
+
+std::string ChangesThatFit(const Job& job, const Setup& setup, double effort) {
+  std::vector<std::string> changes;
+  Setup with_uvm = setup;
+  for (TableSpec& table : with_uvm.tables) {
+    if (!table.kernels.empty()) table.kernels.push_back(setup.inference ? Shard::QUANT_UVM : Shard::FUSED_UVM);
+  }
+  if (!setup.machine.on_cpu && Fits(with_uvm, effort))
+    changes.emplace_back(setup.inference ? "UVM (the kernel quant_uvm)" : "UVM (the kernel fused_uvm)");
+
+  // The Job is changed and resolved again, so that a reserve follows the memory as it would for the user.
+  Job changed;
+  *changed.mutable_sharding_settings() = job.sharding_settings();
+  if (job.has_memory_plan()) {
+    changed.mutable_memory_plan()->set_arena_bytes(job.memory_plan().arena_bytes());
+    changed.mutable_memory_plan()->set_reserve_bytes(job.memory_plan().reserve_bytes());
+  }
+  const auto fits_with = [&](const auto& change) {
+    Cluster& cluster = *changed.mutable_cluster() = job.cluster();
+    cluster.set_local_world_size(setup.machine.local);
+    change(cluster);
+    Findings ignored;
+    const absl::StatusOr<Machine> machine = ResolveMachine(changed, ignored);
+    Setup larger = setup;
+    larger.machine = machine.value_or(setup.machine);
+    return machine.ok() && Fits(larger, effort);
+  };
+  const auto more_memory = [&](std::string_view flag, int64_t now, void (Cluster::*set)(int64_t)) {
+    const int64_t mebibytes = now >> 20;
+    const int64_t more = LeastThatFits((mebibytes / 4) + 1, 1 << 26, 200, [&](int64_t added) {
+      return fits_with([&](Cluster& cluster) { (cluster.*set)((mebibytes + added) << 20); });
+    });
+    if (more > 0) changes.push_back(absl::StrCat(flag, "=", mebibytes + more, "MiB"));
+  };
+  const Machine& machine = setup.machine;
+  if (!machine.on_cpu) more_memory("--hbm_per_rank", std::ranges::min(machine.hbm), &Cluster::set_hbm_bytes_per_rank);
+  machine.ddr_is_shared
+      ? more_memory("--ddr_per_host", machine.ddr_room[0], &Cluster::set_ddr_bytes_per_host)
+      : more_memory("--ddr_per_rank", std::ranges::min(machine.ddr_room), &Cluster::set_ddr_bytes_per_rank);
+  // Each rank sends to every other, so too many ranks do not fit either.
+  const auto fits_on = [&](int64_t more) {
+    return fits_with(
+        [&](Cluster& cluster) { cluster.set_world_size(static_cast<int>((machine.hosts() + more) * machine.local)); });
+  };
+  int64_t most = 1;
+  while (most * machine.local <= 4096 && !fits_on(most)) most *= 2;
+  if (most * machine.local <= 4096)
+    changes.push_back(absl::StrCat(
+        "--world_size=", (machine.hosts() + LeastThatFits(most / 2 + 1, most, 1000, fits_on)) * machine.local));
+  return absl::StrJoin(changes, ", or with ");
+}
+
+}  // namespace preflight::sharding

@@ -1,0 +1,18 @@
+#ifndef LIB_SHARDING_ADVICE_H_
+#define LIB_SHARDING_ADVICE_H_
+
+#include <string>
+
+#include "lib/sharding/menu.h"
+
+namespace preflight::sharding {
+
+// For tables that are proved not to fit: the table or the total that is to blame.
+std::string Blame(const Setup& setup, const Menu& menu);
+
+// The least of each kind of change with which a short search finds a plan: UVM, more memory, or more ranks.
+std::string ChangesThatFit(const Job& job, const Setup& setup, double effort);
+
+}  // namespace preflight::sharding
+
+#endif  // LIB_SHARDING_ADVICE_H_

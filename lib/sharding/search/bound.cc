@@ -1,0 +1,116 @@
+#include "lib/sharding/search/bound.h"
+
+#include <cmath>
+#include <numeric>
+#include <optional>
+
+namespace preflight::sharding {
+namespace {
+
+class Relaxation {
+ public:
+  Relaxation(const Problem& problem, double room) : ranks_(problem.ranks), room_(room) {
+    // What a table adds to every rank, whichever option it takes.
+    std::vector<double> floors;
+    for (const Problem::Table& table : problem.tables) {
+      double& floor = floors.emplace_back(INFINITY);
+      for (const Option& option : table.options)
+        floor = std::min(floor, option.span == problem.ranks ? option.ms * option.pieces : 0);
+    }
+    const double all_floors = std::accumulate(floors.begin(), floors.end(), 0.0);
+    for (size_t table = 0; table < floors.size(); ++table) {
+      std::vector<Entry>& entries = tables_.emplace_back();
+      double slowest = 0;
+      for (const Option& option : problem.tables[table].options) {
+        const int places = (option.one_host ? problem.local : problem.ranks) / option.span;
+        const int on_one_place = (option.pieces + places - 1) / places;
+        entries.push_back(
+            {(option.ms * on_one_place) + (all_floors - floors[table]), option.total_ms(), option.total.hbm});
+        slowest = std::max(slowest, option.ms * option.pieces);
+      }
+      ceiling_ += slowest;
+    }
+  }
+
+  // No plan is slower.
+  double ceiling() const { return ceiling_; }
+
+  // The best price of HBM, or nothing if no plan is within `ms`.
+  std::optional<double> PriceFor(double ms) const {
+    constexpr int kSteps = 24;
+    double low = 0;
+    double high = INFINITY;
+    for (int step = 0; step < kSteps; ++step) {
+      const double price = step == 0           ? 0
+                           : !std::isinf(high) ? (low + high) / 2
+                           : low > 0           ? 8 * low
+                                               : ms * ranks_ / (room_ + 1) / 64;
+      const auto [total_ms, hbm] = Cheapest(ms, price);
+      if (total_ms + (price * (hbm - room_)) > ms * ranks_ * (1 + (kSameTime / 8))) return std::nullopt;
+      (hbm > room_ ? low : high) = price;
+      // Some choice is within both, so no price can show more.
+      if (hbm <= room_ && (step == 0 || (total_ms <= ms * ranks_ && high < 1.1 * low))) break;
+    }
+    return std::isinf(high) ? low : high;
+  }
+
+ private:
+  struct Entry {
+    double rank_ms;
+    double total_ms;
+    double hbm;
+  };
+
+  std::pair<double, double> Cheapest(double ms, double price) const {
+    std::pair<double, double> sums = {0, 0};
+    for (const std::vector<Entry>& entries : tables_) {
+      Entry best = {0, INFINITY, 0};
+      for (const Entry& entry : entries) {
+        if (entry.rank_ms <= ms && entry.total_ms + (price * entry.hbm) < best.total_ms + (price * best.hbm))
+          best = entry;
+      }
+      sums = {sums.first + best.total_ms, sums.second + best.hbm};
+    }
+    return sums;
+  }
+
+  double ranks_;
+  double room_;
+  double ceiling_ = 0;
+  std::vector<std::vector<Entry>> tables_;
+};
+
+}  // namespace
+
+Totals::Totals(const Problem& problem)
+    : room{std::accumulate(problem.hbm.begin(), problem.hbm.end(), 0.0),
+           std::accumulate(problem.ddr.begin(), problem.ddr.end(), 0.0)} {
+  for (const Problem::Table& table : problem.tables) {
+    const auto least = [&](double of_hbm, double of_ddr) {
+      double bytes = INFINITY;
+      for (const Option& option : table.options)
+        bytes = std::min(bytes, (of_hbm * option.total.hbm) + (of_ddr * option.total.ddr));
+      return bytes;
+    };
+    needed = {needed.hbm + least(1, 0), needed.ddr + least(0, 1)};
+    needed_in_all += least(1, 1);
+  }
+}
+
+Bound FindBound(const Problem& problem) {
+  const Totals totals(problem);
+  if (!totals.Fit()) return {INFINITY};
+  const Relaxation relaxation(problem, totals.room.hbm);
+  double low = 0;
+  double high = relaxation.ceiling() * (1 + kSameTime);
+  double price = 0;
+  for (int step = 0; step < 100 && high - low > high * kSameTime / 8; ++step) {
+    const double middle = (low + high) / 2;
+    const std::optional<double> found = relaxation.PriceFor(middle);
+    (found ? high : low) = middle;
+    price = found.value_or(price);
+  }
+  return {low, price};
+}
+
+}  // namespace preflight::sharding

@@ -1,0 +1,30 @@
+#ifndef LIB_SHARDING_SEARCH_BOUND_H_
+#define LIB_SHARDING_SEARCH_BOUND_H_
+
+#include "lib/sharding/search/problem.h"
+
+namespace preflight::sharding {
+
+struct Bound {
+  double ms = 0;           // No plan that fits is faster. Infinite if the totals alone show that none fits.
+  double ms_per_byte = 0;  // What a byte of HBM is worth in the sum of all ranks' times.
+};
+
+// A plan within a time T has no option that is slower than T on its own, and the sum of its times is at most T for each
+// rank. The least such sum within the total HBM is bounded by pricing HBM (a Lagrangian relaxation). This finds the
+// least T that passes. Every table has an option.
+Bound FindBound(const Problem& problem);
+
+// The least that all tables take together, and the room that all ranks have together.
+struct Totals {
+  explicit Totals(const Problem& problem);
+  bool Fit() const { return needed.hbm <= room.hbm && needed.ddr <= room.ddr && needed_in_all <= room.hbm + room.ddr; }
+
+  Bytes needed;
+  double needed_in_all = 0;
+  Bytes room;
+};
+
+}  // namespace preflight::sharding
+
+#endif  // LIB_SHARDING_SEARCH_BOUND_H_

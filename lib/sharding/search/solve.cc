@@ -1,0 +1,122 @@
+#include "lib/sharding/search/solve.h"
+
+#include <cmath>
+
+#include "lib/sharding/search/exact.h"
+#include "lib/sharding/search/improve.h"
+#include "lib/sharding/search/loads.h"
+
+namespace preflight::sharding {
+namespace {
+
+// A core does some hundred million units of work in a second.
+constexpr double kMostWork = 1.2e8;
+constexpr double kWorkToProve = 2e8;
+// A plan this near to its bound is not worth more search, unless the problem is small enough for a proof.
+constexpr double kNearEnough = 5e-4;
+
+// The logarithm of the number of plans, roughly.
+double BitsOfChoice(const Problem& problem) {
+  double bits = 0;
+  for (const Problem::Table& table : problem.tables) {
+    double ways = 0;
+    for (const Option& option : table.options)
+      ways += std::pow(problem.ranks / option.span, std::min(option.pieces, 3));
+    bits += std::log2(ways);
+  }
+  return bits;
+}
+
+class Solver {
+ public:
+  Solver(const Problem& problem, const Limits& limits)
+      : problem_(problem),
+        limits_(limits),
+        bound_(FindBound(problem)),
+        work_(std::min(kMostWork, 6000.0 * static_cast<double>(problem.tables.size()) * (problem.ranks + 2))),
+        is_small_(BitsOfChoice(problem) <= 64) {}
+
+  Solution Run() {
+    if (std::isinf(bound_.ms)) return {.lower_bound_ms = INFINITY};
+    if (!FindAnyPlan()) return {.lower_bound_ms = bound_.ms};
+    if (limits_.any_plan) return {plan_, bound_.ms};
+    Quicken();
+    const auto is_placed = [](const Problem::Table& table) { return table.old.option >= 0; };
+    std::ranges::any_of(problem_.tables, is_placed) ? MoveLittle() : Balance();
+    return {plan_, bound_.ms};
+  }
+
+ private:
+  double Ms(const Plan& plan) const { return Loads(problem_, plan).MaxMs(); }
+  bool Fits(const Plan& plan) const { return Loads(problem_, plan).Fit(); }
+
+  Budget For(double work, double share_of_time) const {
+    return {work * limits_.effort,
+            limits_.time_limit ? std::optional(*limits_.time_limit * share_of_time) : std::nullopt};
+  }
+
+  bool FindAnyPlan() {
+    plan_ = Complete(problem_, bound_, Plan(problem_.tables.size()));
+    if (!Fits(plan_)) plan_ = Improve(problem_, bound_, plan_, {Aim::Kind::kFit}, For(work_, 0.1));
+    if (Fits(plan_)) return true;
+    double ceiling = 1;
+    for (const Problem::Table& table : problem_.tables)
+      ceiling += std::ranges::max(table.options, {}, &Option::total_ms).total_ms();
+    int64_t work = 0;
+    const Decision decision = Decide(problem_, 2 * ceiling, 1, For(kWorkToProve, 0.6), work);
+    if (decision.proved_none) bound_.ms = INFINITY;
+    plan_ = decision.plan.value_or(plan_);
+    if (!decision.plan && !decision.proved_none)
+      plan_ = Improve(problem_, bound_, plan_, {Aim::Kind::kFit}, For(kMostWork, 0.3), 1);
+    return Fits(plan_);
+  }
+
+  void Quicken() {
+    const double near = bound_.ms * (1 + (is_small_ ? kSameTime : kNearEnough));
+    plan_ = Improve(problem_, bound_, plan_, {Aim::Kind::kTime, near}, For(work_, 0.6));
+    const Budget budget = For(kWorkToProve, 0.2);
+    for (int64_t work = 0; is_small_ && Ms(plan_) > near;) {
+      const Decision decision = Decide(problem_, Ms(plan_) * (1 - (2 * kSameTime)), 1, budget, work);
+      if (decision.proved_none) bound_.ms = Ms(plan_);
+      if (!decision.plan) break;
+      plan_ = *decision.plan;
+    }
+  }
+
+  void Balance() {
+    const double ms = std::max(Ms(plan_) * (1 + (kSameTime / 2)), 1e-30);
+    plan_ = Improve(problem_, bound_, plan_, {Aim::Kind::kFullness, ms}, For(work_ / 6, 0.1));
+    const Budget budget = For(kWorkToProve / 20, 0.1);
+    for (int64_t work = 0; is_small_ && Loads(problem_, plan_).Fullness() > 0;) {
+      const Decision decision = Decide(problem_, ms, Loads(problem_, plan_).Fullness() * (1 - 1e-12), budget, work);
+      if (!decision.plan) break;
+      plan_ = *decision.plan;
+    }
+  }
+
+  // From the old plan towards the time of the new one, with less and less regard for what has to move.
+  void MoveLittle() {
+    const double ms = std::max(Ms(plan_) * (1 + limits_.slowdown + kSameTime), 1e-30);
+    Plan near;
+    for (const Problem::Table& table : problem_.tables) near.push_back(table.old.places.empty() ? Choice() : table.old);
+    near = Improve(problem_, bound_, Complete(problem_, bound_, near), {Aim::Kind::kFit, 0, 1}, For(work_, 0.02));
+    for (const double weight : {1.0, 0.1, 0.01, 0.0}) {
+      if (Fits(near)) near = Improve(problem_, bound_, near, {Aim::Kind::kTime, ms, weight}, For(work_ / 2, 0.02));
+    }
+    if (Fits(near) && Ms(near) <= ms) plan_ = near;
+    plan_ = Improve(problem_, bound_, plan_, {Aim::Kind::kMoves, ms, 1}, For(work_, 0.1));
+  }
+
+  const Problem& problem_;
+  const Limits& limits_;
+  Bound bound_;
+  const double work_;
+  const bool is_small_;
+  Plan plan_;
+};
+
+}  // namespace
+
+Solution Solve(const Problem& problem, const Limits& limits) { return Solver(problem, limits).Run(); }
+
+}  // namespace preflight::sharding

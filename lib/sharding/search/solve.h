@@ -1,0 +1,30 @@
+#ifndef LIB_SHARDING_SEARCH_SOLVE_H_
+#define LIB_SHARDING_SEARCH_SOLVE_H_
+
+#include <optional>
+
+#include "absl/time/time.h"
+#include "lib/sharding/search/problem.h"
+
+namespace preflight::sharding {
+
+struct Limits {
+  double effort = 1;                         // Scales the work.
+  std::optional<absl::Duration> time_limit;  // Takes the place of the work.
+  bool any_plan = false;                     // The first that fits will do.
+  // For a problem that says where tables are now: by what share a plan may be slower in order to move less.
+  double slowdown = 0.05;
+};
+
+struct Solution {
+  std::optional<Plan> plan;   // One that fits.
+  double lower_bound_ms = 0;  // Infinite if it is proved that none does.
+};
+
+// The plan whose slowest rank is fastest and, of those, whose fullest rank is emptiest. Every table has an option, and
+// the tables of a group have the same ranks.
+Solution Solve(const Problem& problem, const Limits& limits);
+
+}  // namespace preflight::sharding
+
+#endif  // LIB_SHARDING_SEARCH_SOLVE_H_

@@ -1,0 +1,227 @@
+#include "lib/sharding/setup.h"
+
+#include <array>
+#include <cmath>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/match.h"
+#include "lib/base/checked.h"
+#include "lib/base/enums.h"
+#include "lib/base/status.h"
+#include "lib/base/wording.h"
+#include "re2/re2.h"
+
+namespace preflight::sharding {
+namespace {
+
+constexpr int kMostTables = 100'000;
+constexpr int64_t kMostColumns = 1 << 20;
+constexpr double kMostIds = 1e12;
+
+int BitsOf(Table::DataType dtype) {
+  constexpr auto kBits = std::to_array({32, 32, 16, 16, 8, 8, 8, 4, 2});
+  return kBits[dtype];
+}
+
+absl::Status CountIds(const Table& table, int64_t batch_size, TableSpec& spec) {
+  if (table.has_pooling_factor() && !table.features().empty())
+    return Error("it has both a pooling_factor and features");
+  std::vector<Table::Feature> features(table.features().begin(), table.features().end());
+  if (features.empty())
+    features.emplace_back().set_pooling_factor(table.has_pooling_factor() ? table.pooling_factor() : 1);
+  for (const Table::Feature& feature : features) {
+    const double pooling = feature.has_pooling_factor() ? feature.pooling_factor() : 1;
+    const double poolings = feature.has_poolings() ? feature.poolings() : 1;
+    const auto samples = static_cast<double>(feature.has_batch_size() ? feature.batch_size() : batch_size);
+    if (!(pooling >= 0 && poolings >= 0 && samples >= 0))
+      return Error("a pooling factor or a batch size is negative, or no number");
+    spec.ids += pooling * poolings * samples;
+    spec.outputs += (table.sequence() ? pooling : std::min(1.0, pooling)) * poolings * samples;
+  }
+  return spec.ids <= kMostIds ? absl::OkStatus() : Error("one rank's batch has more than 10^12 ids");
+}
+
+absl::StatusOr<TableSpec> SpecOf(const Table& table, const ShardingSettings& settings) {
+  if (!table.has_rows() || !table.has_dim()) return Error("it needs both rows and dim");
+  if (table.dim() > kMostColumns) return Error("dim is ", table.dim(), ", and the limit is ", kMostColumns);
+  // With room for the optimizer's state.
+  if (!CheckedMultiply(table.rows(), 32 * (table.dim() + 1))) return Error("its size overflows 64 bits");
+  const Table::Optimizer optimizer =
+      table.optimizer() != Table::OPTIMIZER_UNSPECIFIED ? table.optimizer() : settings.optimizer();
+  if (!Table::Optimizer_IsValid(optimizer) || !Table::DataType_IsValid(table.dtype()) ||
+      !Table::DataType_IsValid(table.output_dtype()))
+    return Error("it has an optimizer or a dtype that this release does not know");
+  TableSpec spec = {.name = table.name(),
+                    .rows = table.rows(),
+                    .dim = table.dim(),
+                    .bits = BitsOf(table.dtype()),
+                    .optimizer = optimizer,
+                    .sequence = table.sequence(),
+                    .weighted = table.weighted()};
+  spec.output_bytes = table.output_dtype() == Table::DATA_TYPE_UNSPECIFIED ? std::max(spec.bits / 8, 1)
+                                                                           : BitsOf(table.output_dtype()) / 8.0;
+  RETURN_IF_ERROR(CountIds(table, settings.has_batch_size() ? settings.batch_size() : 512, spec));
+  spec.shardings.assign(settings.sharding().begin(), settings.sharding().end());
+  for (int type = Shard::DATA_PARALLEL; settings.sharding().empty() && type < Shard::GRID_SHARD; ++type)
+    spec.shardings.push_back(type);
+  spec.kernels.assign(settings.kernels().begin(), settings.kernels().end());
+  spec.min_partition = settings.has_min_partition() ? settings.min_partition() : 128;
+  spec.cache_ratio = settings.has_cache_ratio() ? settings.cache_ratio() : 0.2;
+  return spec;
+}
+
+class Constrainer {
+ public:
+  explicit Constrainer(Setup& setup) : setup_(setup) {
+    for (TableSpec& table : setup.tables) by_name_[table.name] = &table;
+  }
+
+  absl::Status Apply(const TableConstraint& constraint, Findings& findings) {
+    for (const int rank : constraint.ranks()) {
+      if (rank < 0 || rank >= setup_.machine.ranks) return Error("there is no rank ", rank);
+    }
+    if (constraint.has_table()) {
+      if (const auto found = by_name_.find(constraint.table()); found != by_name_.end()) {
+        Apply(constraint, *found->second);
+        return absl::OkStatus();
+      }
+      std::vector<std::string_view> names;
+      for (const TableSpec& table : setup_.tables) names.push_back(table.name);
+      return Error("there is no table ", Quoted(constraint.table()), DidYouMean(constraint.table(), names));
+    }
+    if (!constraint.has_match()) return Error("it needs a table or a match");
+    const RE2 pattern(constraint.match(), RE2::Quiet);
+    if (!pattern.ok()) return Error("match: ", pattern.error());
+    bool matched = false;
+    for (TableSpec& table : setup_.tables) {
+      if (!RE2::PartialMatch(table.name, pattern)) continue;
+      Apply(constraint, table);
+      matched = true;
+    }
+    if (!matched)
+      findings.Warning("no-match", "the pattern ", Quoted(constraint.match()), " of a constraint matches no table");
+    return absl::OkStatus();
+  }
+
+ private:
+  void Apply(const TableConstraint& constraint, TableSpec& table) {
+    if (!constraint.sharding().empty())
+      table.shardings.assign(constraint.sharding().begin(), constraint.sharding().end());
+    if (!constraint.kernels().empty()) table.kernels.assign(constraint.kernels().begin(), constraint.kernels().end());
+    if (constraint.has_min_partition()) table.min_partition = constraint.min_partition();
+    if (constraint.has_cache_ratio()) table.cache_ratio = constraint.cache_ratio();
+    if (!constraint.ranks().empty()) table.ranks.assign(constraint.ranks().begin(), constraint.ranks().end());
+    std::ranges::sort(table.ranks);
+    table.ranks.erase(std::ranges::unique(table.ranks).begin(), table.ranks.end());
+    if (!constraint.together().empty())
+      table.group = groups_.try_emplace(constraint.together(), groups_.size()).first->second;
+    setup_.groups.resize(groups_.size());
+  }
+
+  Setup& setup_;
+  absl::flat_hash_map<std::string_view, TableSpec*> by_name_;
+  absl::btree_map<std::string, int> groups_;
+};
+
+// The tables of a group can only use the ranks that all of them may.
+absl::Status ShareRanks(const std::vector<int>& group, std::vector<TableSpec>& tables) {
+  std::vector<int> shared;
+  for (const int member : group) {
+    const TableSpec& table = tables[member];
+    if (table.ranks.empty()) continue;
+    if (shared.empty()) shared = table.ranks;
+    std::erase_if(shared, [&](int rank) { return !table.AllowsRank(rank); });
+    if (shared.empty())
+      return Error("table ", Quoted(table.name), " has no rank in common with those that it is to be together with");
+  }
+  for (const int member : group) tables[member].ranks = shared;
+  return absl::OkStatus();
+}
+
+void NoteAssumptions(const Job& job, const Setup& setup, Findings& findings) {
+  const auto note = [&](std::string_view code, std::string_view text, const auto& applies) {
+    std::vector<std::string> names;
+    for (const Table& table : job.tables()) {
+      if (applies(table)) names.push_back(table.name());
+    }
+    if (!names.empty()) findings.Note(code, text, QuotedList(names, 3));
+  };
+  const ShardingSettings& settings = job.sharding_settings();
+  if (!setup.inference && settings.optimizer() == Table::OPTIMIZER_UNSPECIFIED) {
+    note("assumed-no-optimizer", "no optimizer was given, so none is assumed, and no state is counted, for ",
+         [](const Table& table) { return table.optimizer() == Table::OPTIMIZER_UNSPECIFIED; });
+  }
+  note("assumed-dtype", "no dtype was given, so it is fp32, for ",
+       [](const Table& table) { return table.dtype() == 0; });
+  note("assumed-pooling", "no pooling_factor was given, so it is 1, for ",
+       [](const Table& table) { return !table.has_pooling_factor() && table.features().empty(); });
+  if (!settings.has_batch_size())
+    findings.Note("assumed-batch-size", "no --batch_size was given, so each rank has 512 samples");
+  std::vector<std::string> odd;
+  for (const TableSpec& table : setup.tables) {
+    if (table.dim % 4 != 0) odd.push_back(table.name);
+  }
+  if (!odd.empty())
+    findings.Warning("unsupported-width", "FBGEMM's kernels refuse a dim that is not a multiple of 4; pad ",
+                     QuotedList(odd));
+}
+
+absl::Status UseCalibration(const Job& job, Setup& setup, Findings& findings) {
+  const LookupCalibration& calibration = job.lookup_calibration();
+  const auto valid = [](const LookupCalibration::Point& point) {
+    const auto is_time = [](double seconds) { return seconds > 0 && seconds < 1; };
+    return point.row_bytes() > 0 && point.pooling_factor() > 0 && is_time(point.forward_seconds_per_id()) &&
+           is_time(point.backward_seconds_per_id());
+  };
+  if (calibration.points().empty() || !std::ranges::all_of(calibration.points(), valid))
+    return Error("lookup_calibration: it needs points, each with a width, a pooling factor and two times above 0");
+  setup.calibration = calibration;
+  const std::string& name = calibration.device().name();
+  const std::string gpu =
+      job.cluster().gpu() == Cluster::GPU_UNSPECIFIED ? "" : Cluster::Gpu_Name(job.cluster().gpu()).substr(0, 4);
+  const bool on_cpu = setup.machine.on_cpu;
+  if ((calibration.device().kind() == GatherDevice::CPU) != on_cpu || (!on_cpu && !absl::StrContains(name, gpu))) {
+    findings.Warning("other-device", "the lookups were measured on ",
+                     calibration.device().kind() == GatherDevice::CPU ? "a CPU, " : "a GPU, ", Quoted(name),
+                     ", and the plan is for ",
+                     on_cpu        ? "CPUs"
+                     : gpu.empty() ? "GPUs"
+                                   : "the " + gpu);
+  } else {
+    findings.Note("calibrated", "lookups cost what was measured on ", Quoted(name));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Setup> Resolve(const Job& job, Findings& findings) {
+  const ShardingSettings& settings = job.sharding_settings();
+  if (job.tables_size() > kMostTables)
+    return Error("there are ", job.tables_size(), " tables, and the limit is ", kMostTables);
+  Setup setup = {.as_allocated = settings.storage() == ShardingSettings::ALLOCATED, .pipeline = settings.pipeline()};
+  ASSIGN_OR_RETURN(setup.machine, ResolveMachine(job, findings));
+  const bool only_quantised = !settings.kernels().empty() && std::ranges::min(settings.kernels()) >= Shard::QUANT;
+  setup.inference = settings.has_inference() ? settings.inference() : only_quantised;
+  for (const Table& table : job.tables()) {
+    ASSIGN_OR_RETURN(setup.tables.emplace_back(), At("table " + Quoted(table.name()), SpecOf(table, settings)));
+  }
+  Constrainer constrainer(setup);
+  for (int i = 0; i < settings.constraints_size(); ++i)
+    RETURN_IF_ERROR(At(absl::StrCat("sharding_settings.constraints[", i, "]"),
+                       constrainer.Apply(settings.constraints(i), findings)));
+  for (int i = 0; i < std::ssize(setup.tables); ++i) {
+    const TableSpec& table = setup.tables[i];
+    if (!(table.cache_ratio >= 0 && table.cache_ratio <= 1) || table.min_partition < 1)
+      return Error("table ", Quoted(table.name),
+                   ": cache_ratio must lie between 0 and 1, and min_partition be at least 1");
+    if (table.group >= 0) setup.groups[table.group].push_back(i);
+  }
+  for (const std::vector<int>& group : setup.groups) RETURN_IF_ERROR(ShareRanks(group, setup.tables));
+  if (job.has_lookup_calibration()) RETURN_IF_ERROR(UseCalibration(job, setup, findings));
+  NoteAssumptions(job, setup, findings);
+  return setup;
+}
+
+}  // namespace preflight::sharding

@@ -1,0 +1,78 @@
+#ifndef LIB_SHARDING_SETUP_H_
+#define LIB_SHARDING_SETUP_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "lib/job/findings.h"
+#include "proto/job.pb.h"
+
+namespace preflight::sharding {
+
+// What a Job asks for, with every default filled in.
+
+struct Machine {
+  int hosts() const { return ranks / local; }
+  // The ranks of one pool share their DDR.
+  int PoolOf(int rank) const { return ddr_is_shared ? rank / local : rank; }
+
+  int ranks = 1;
+  int local = 1;
+  bool on_cpu = false;
+  std::vector<int64_t> hbm;       // By rank.
+  std::vector<int64_t> hbm_room;  // The same, less the reserve.
+  bool ddr_is_shared = false;
+  std::vector<int64_t> ddr_room;  // By pool.
+  // In bytes a millisecond.
+  double hbm_speed = 0;
+  double ddr_speed = 0;
+  double hbm_to_ddr_speed = 0;
+  double intra_host_speed = 0;
+  double inter_host_speed = 0;
+};
+
+struct TableSpec {
+  bool Allows(Shard::Sharding type) const { return std::ranges::count(shardings, type) > 0; }
+  bool Allows(Shard::Kernel kernel) const { return kernels.empty() || std::ranges::count(kernels, kernel) > 0; }
+  bool AllowsRank(int rank) const { return ranks.empty() || std::ranges::binary_search(ranks, rank); }
+
+  std::string name;
+  int64_t rows = 0;
+  int64_t dim = 0;
+  int bits = 32;
+  double output_bytes = 4;  // Of one element.
+  Table::Optimizer optimizer = Table::NONE;
+  bool sequence = false;
+  bool weighted = false;
+  double ids = 0;      // That one rank's batch has.
+  double outputs = 0;  // The vectors that one rank's batch gets back.
+
+  std::vector<int> shardings;
+  std::vector<int> kernels;  // Empty: all.
+  int64_t min_partition = 0;
+  double cache_ratio = 0;
+  std::vector<int> ranks;  // Ascending. Empty: all.
+  int group = -1;          // The tables of one group lie whole on one rank.
+};
+
+struct Setup {
+  Machine machine;
+  std::vector<TableSpec> tables;
+  std::vector<std::vector<int>> groups;  // The tables of each.
+  bool inference = false;
+  bool as_allocated = false;
+  ShardingSettings::Pipeline pipeline = ShardingSettings::NONE;
+  std::optional<LookupCalibration> calibration;
+};
+
+// Each guess is a note.
+absl::StatusOr<Setup> Resolve(const Job& job, Findings& findings);
+absl::StatusOr<Machine> ResolveMachine(const Job& job, Findings& findings);
+
+}  // namespace preflight::sharding
+
+#endif  // LIB_SHARDING_SETUP_H_

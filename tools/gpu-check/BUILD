@@ -1,0 +1,4 @@
+exports_files([
+    "gather-gpu-check",
+    "gather_benchmark.py",
+])
