@@ -1,4 +1,3 @@
-#include <cstring>
 #include <vector>
 
 #include "kernels/cpu/floats.h"
@@ -15,9 +14,10 @@ template <typename T>
 bool ScatterInto(const Walk& walk, int64_t first, int64_t end, int64_t low, int64_t high, const T* grad, T* out) {
   std::vector<SumType<T>> wide(sizeof(T) == 2 ? high - low : 0);
   SumType<T>* sums = wide.data();
-  if constexpr (sizeof(T) > 2) std::fill_n(sums = out + low, high - low, 0);
+  if constexpr (sizeof(T) > 2) ClearBytes(sums = out + low, (high - low) * sizeof(T));
   const auto size = static_cast<uint64_t>(high - low);
-  const bool allowed = ForEachBatch(walk, first, end, [=](int64_t position, int64_t count, const int64_t* cells) {
+  const bool allowed = ForEachBatch<128>(walk, first, end, [=](int64_t position, int64_t count, const int64_t* cells) {
+    for (int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(grad + position + (4 * count) + i);
     for (int64_t i = 0; i < count; ++i) {
       if (static_cast<uint64_t>(cells[i] - low) < size) sums[cells[i] - low] += Widen(grad[position + i]);
     }
@@ -59,7 +59,7 @@ bool SumByRow(const Call& call, const Walk& walk, const void* grad, Workers& wor
   const int64_t* rows = sums.out_rows = runs->rows.get();
   const int64_t unit = SizeOf(sums.dtype);
   const auto clear = [&](int64_t from, int64_t to) {
-    if (from < to) std::memset(static_cast<char*>(call.values) + (from * unit), 0, (to - from) * unit);
+    if (from < to) ClearBytes(static_cast<char*>(call.values) + (from * unit), (to - from) * unit);
   };
   const int64_t row_bytes = (walk.pitch + (walk.ids * walk.width / walk.rows)) * unit;
   return workers.AllOf(walk.rows, row_bytes, [&](int64_t first_row, int64_t end_row) {
@@ -76,7 +76,7 @@ bool SumByRow(const Call& call, const Walk& walk, const void* grad, Workers& wor
 
 void Clear(void* memory, int64_t bytes, Workers& workers) {
   workers.AllOf(bytes, 1, [&](int64_t first, int64_t end) {
-    if (first < end) std::memset(static_cast<char*>(memory) + first, 0, end - first);
+    ClearBytes(static_cast<char*>(memory) + first, end - first);
     return true;
   });
 }

@@ -1,7 +1,6 @@
 #include "kernels/cpu/simd.h"
 
 #include <algorithm>
-#include <cstring>
 #include <type_traits>
 
 #include "kernels/cpu/floats.h"
@@ -97,6 +96,19 @@ void FillSteps(int64_t start, int64_t step, int64_t count, int64_t* numbers) {
   for (; i < count; ++i) numbers[i] = start + (i * step);
 }
 
+// Stores that are announced ahead keep more lines in flight than memset's string instruction does.
+void ClearBytes(void* memory, int64_t bytes) {
+  const hn::ScalableTag<uint8_t> d;
+  const int64_t lanes = hn::Lanes(d);
+  auto* to = static_cast<uint8_t*>(memory);
+  int64_t at = 0;
+  for (; at + lanes <= bytes; at += lanes) {
+    __builtin_prefetch(to + at + kBytesAhead, 1);
+    hn::StoreU(hn::Zero(d), d, to + at);
+  }
+  if (at < bytes) hn::StoreN(hn::Zero(d), d, to + at, bytes - at);
+}
+
 void CopyRuns(const char* source, const int64_t* offsets, int64_t count, int64_t unit, int64_t bytes, char* out) {
   const hn::ScalableTag<uint8_t> d;
   const int64_t lanes = hn::Lanes(d);
@@ -183,7 +195,7 @@ void SumRowsOf(const RowSums& sums, int64_t first, int64_t end) {
   T* written = nullptr;
   for (int64_t sum = first; sum < end; ++sum) {
     T* out = static_cast<T*>(sums.out) + ((sums.out_rows == nullptr ? sum : sums.out_rows[sum]) * sums.out_pitch);
-    if (written != nullptr && written < out) std::memset(static_cast<void*>(written), 0, (out - written) * sizeof(T));
+    if (written != nullptr && written < out) ClearBytes(written, (out - written) * sizeof(T));
     written = out + sums.width;
     int64_t column = 0;
     const auto take = [&](int64_t vectors) { return (column += vectors * lanes) - (vectors * lanes); };
@@ -212,6 +224,7 @@ namespace preflight::kernels::cpu {
 HWY_EXPORT(ResolveLine);
 HWY_EXPORT(LinesAreConstant);
 HWY_EXPORT(FillSteps);
+HWY_EXPORT(ClearBytes);
 HWY_EXPORT(CopyRuns);
 HWY_EXPORT(SumRows);
 
@@ -224,6 +237,7 @@ bool LinesAreConstant(Integers ids, int64_t first, int64_t lines, int64_t length
 void FillSteps(int64_t start, int64_t step, int64_t count, int64_t* numbers) {
   HWY_DYNAMIC_DISPATCH(FillSteps)(start, step, count, numbers);
 }
+void ClearBytes(void* memory, int64_t bytes) { HWY_DYNAMIC_DISPATCH(ClearBytes)(memory, bytes); }
 void CopyRuns(const char* source, const int64_t* offsets, int64_t count, int64_t unit, int64_t bytes, char* out) {
   HWY_DYNAMIC_DISPATCH(CopyRuns)(source, offsets, count, unit, bytes, out);
 }

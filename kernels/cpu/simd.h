@@ -18,6 +18,8 @@ bool LinesAreConstant(Integers ids, int64_t first, int64_t lines, int64_t length
 // numbers[i] = start + i * step.
 void FillSteps(int64_t start, int64_t step, int64_t count, int64_t* numbers);
 
+void ClearBytes(void* memory, int64_t bytes);
+
 // Copies the `bytes` at each `source + offsets[i] * unit` to `out`, end to end.
 void CopyRuns(const char* source, const int64_t* offsets, int64_t count, int64_t unit, int64_t bytes, char* out);
 

@@ -17,9 +17,8 @@ Walk FindWalk(const Call& call, Workers& workers);
 bool Resolve(const Walk& walk, int64_t first, int64_t end, int64_t* targets);
 
 // Calls `use(first, count, targets)` for batches that fit the first-level cache.
-template <typename Use>
+template <int64_t kBatch = 1024, typename Use>
 bool ForEachBatch(const Walk& walk, int64_t first, int64_t end, const Use& use) {
-  constexpr int64_t kBatch = 1024;
   std::array<int64_t, kBatch> targets;
   for (; first < end; first += kBatch) {
     const int64_t count = std::min(kBatch, end - first);
