@@ -11,6 +11,8 @@ cc_library(
         ["*.h"],
         exclude = ["summary.h"],
     ),
+    # As in search/BUILD.
+    copts = ["-Wno-maybe-uninitialized"],
     visibility = ["//tools:__subpackages__"],
     deps = [
         "//lib/base",

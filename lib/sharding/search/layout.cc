@@ -74,7 +74,9 @@ void Layout::Put(int table, const Choice& choice) {
 }
 
 Choice Layout::Take(int table) {
-  const Choice choice = std::exchange(plan_[table], {});
+  Choice choice = plan_[table];
+  plan_[table].option = -1;
+  plan_[table].places.clear();
   for (int piece = 0; piece < std::ssize(choice.places); ++piece) {
     const Option& option = problem_.tables[table].options[choice.option];
     loads_.Add(option, choice.places[piece], -1);

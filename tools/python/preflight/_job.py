@@ -15,7 +15,7 @@ class Job:
     message: dict[str, Any]
 
     def __repr__(self) -> str:
-        return f"<preflight.Job of {len(self.message['program']['ops'])} ops>"
+        return f"<preflight.Job with {', '.join(self.message)}>"
 
     def to_json(self) -> str:
         """The text to pipe into a tool."""
