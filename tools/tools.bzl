@@ -2,6 +2,7 @@
 
 TOOLS = ["//tools/" + name for name in [
     "buf-liveness",
+    "fsdp-check",
     "gather-bench",
     "prog-clone",
     "prog-diff",

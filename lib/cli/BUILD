@@ -10,6 +10,7 @@ cc_library(
         "//lib/base",
         "//lib/bench:summary",
         "//lib/formats",
+        "//lib/fsdp:summary",
         "//lib/job",
         "//lib/job:findings",
         "//lib/memory:summary",

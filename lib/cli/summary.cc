@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "lib/base/wording.h"
 #include "lib/bench/summary.h"
+#include "lib/fsdp/summary.h"
 #include "lib/job/findings.h"
 #include "lib/memory/summary.h"
 #include "lib/program/summary.h"
@@ -15,6 +16,12 @@ namespace preflight {
 std::string SummarizeJob(const Job& job) {
   std::vector<std::string> sections;
   if (job.has_program()) sections.push_back(SummarizeProgram(job.program()));
+  if (job.has_fsdp_schedule()) {
+    sections.push_back(fsdp::SummarizeSchedule(job.fsdp_schedule()));
+  } else if (!job.fsdp_events().empty()) {
+    sections.push_back("Recording of " + Count(job.fsdp_events_size(), "FSDP event") + "\n");
+  }
+  if (job.has_diagnosis()) sections.push_back(fsdp::SummarizeDiagnosis(job.diagnosis()));
   if (job.has_memory_plan()) sections.push_back(SummarizeMemoryPlan(job.memory_plan()));
   if (!job.tables().empty()) sections.push_back(Count(job.tables_size(), "embedding table") + "\n");
   if (job.cluster().has_world_size())

@@ -127,7 +127,7 @@ absl::Status SpecializeProgram(const DimSizes& sizes, Program& program, Findings
   RETURN_IF_ERROR(ExpandCalls(program));
   program.clear_functions();
   if (HasOnnxOps(program)) return onnx_format::SpecializeShapes(sizes, program, findings);
-  if (program.dialect() == Program::TORCH) return torch_format::PrepareForPlanning(program, findings);
+  if (program.dialect() == Program::TORCH) return torch_format::PrepareForPlanning(sizes, program, findings);
   const OpTable* table = PaddleOps(program);
   if (table == nullptr) return absl::OkStatus();
   ForEachBlock(program, [&](Program& block) {

@@ -45,6 +45,9 @@ class Explainer {
     if (any([&](ValueId value) { return Node(value).is_input && Node(value).block == kOutermost; }))
       return Buffer::INPUT;
     const OpId maker = MakerOf(storage);
+    if (maker != kNone && index_.ops()[maker].op->domain() == "fsdp") {
+      return index_.ops()[maker].op->type() == "unshard" ? Buffer::PARAMETER : Buffer::TEMPORARY;
+    }
     const bool made_forward = maker == kNone || !IsTraining(*index_.ops()[maker].op);
     const bool held = !has_backward_pass_ || any([&](ValueId value) { return uses_[value].in_training; });
     return made_forward && held ? Buffer::ACTIVATION : Buffer::TEMPORARY;

@@ -58,9 +58,9 @@ def split_and_tied(x: Any) -> Any:
     return nn.Linear(4, 3)(paddle.concat([right, paddle.tanh(left)], axis=1))
 
 
-def branching(x: Any) -> Any:
+def branching(x: Any, dropout: float = 0.5) -> Any:
     first, second, hidden = nn.Linear(4, 3), nn.Linear(4, 3), nn.Linear(4, 4)(x)
-    return static.nn.cond(x.sum() < 100, lambda: first(nn.Dropout(0.5)(hidden)), lambda: second(hidden))
+    return static.nn.cond(x.sum() < 100, lambda: first(nn.Dropout(dropout)(hidden)), lambda: second(hidden))
 
 
 def looping(x: Any) -> Any:

@@ -146,7 +146,8 @@ def test_paddle_22657_a_loss_in_each_branch(tmp_path):
 
 
 @FORMATS
-@pytest.mark.parametrize("network", [programs.plain, programs.branching, programs.looping])
+# Paddle saves a dropout inside a PIR branch in training mode, and the outputs would be random.
+@pytest.mark.parametrize("network", [programs.plain, lambda x: programs.branching(x, dropout=0), programs.looping])
 def test_weights_without_names_follow_a_rename(suffix, network, tmp_path):
     source, output = tmp_path / f"in{suffix}", tmp_path / f"out{suffix}"
     expected = programs.save_inference(source, network)
@@ -223,16 +224,17 @@ def test_a_layer_from_jit_save(tmp_path):
 def test_paddle_5873_facts_that_paddles_clone_drops_reach_paddle(tmp_path):
     source, output = tmp_path / "in.json", tmp_path / "out.json"
     programs.save_training(source, programs.normed, programs.adam)
-    edit = "sed '/name: .linear_1.w_0./s/need_clip: true is_distributed: false/need_clip: false is_distributed: true/'"
+    edit = "sed '/name: .linear_1.w_0./,/parameter/s/need_clip: true is_distributed: false/need_clip: false is_distributed: true/'"
     run(f"prog-import {{}} | {edit} | prog-clone | prog-export --output={{}}", source, output)
     with mode(PIR):
+        program = programs.load_program(output)  # Its ops do not keep it alive.
         facts = {
             op.attrs()["parameter_name"]: (
                 op.attrs()["need_clip"],
                 op.attrs()["is_distributed"],
                 op.attrs()["trainable"],
             )
-            for op in programs.load_program(output).global_block().ops
+            for op in program.global_block().ops
             if op.name() == "builtin.parameter"
         }
     assert facts["linear_1.w_0"] == ([False], [True], [True])
@@ -267,7 +269,8 @@ def test_shape_only_operands_are_paddles(suffix, seed, tmp_path):
     # Paddle does not say so of these, though their kernels read no data.
     ours = [op for op in job("prog-import {}", path)["program"]["ops"] if op["type"] not in ("full_like", "combine")]
     with mode(suffix):
-        theirs = programs.load_program(path).global_block().ops
+        program = programs.load_program(path)  # Its ops do not keep it alive.
+        theirs = program.global_block().ops
         for op in ours:
             source = theirs[op["source_index"]]
             operands = [operand for operand in op.get("inputs", []) if "value" in operand]

@@ -19,13 +19,14 @@ from torchrec.distributed.planner import ParameterConstraints, Topology
 from torchrec.distributed.planner.perf_models import NoopPerfModel
 from torchrec.distributed.planner.types import PlannerError
 from torchrec.models.dlrm import DLRM
+from torchrec.optim.optimizers import in_backward_optimizer_filter
 from torchrec.optim.rowwise_adagrad import RowWiseAdagrad
 
 ROWS = {"tiny": 5, "small": 300, "wide": 2000, "large": 9000, "other": 4000}
-WORLD, BATCH, DIM = 3, 8, 16
+WORLD, BATCH, DIM = 3, 8, 128
 CONSTRAINTS = {
     "tiny": ParameterConstraints(sharding_types=["data_parallel"]),
-    "wide": ParameterConstraints(sharding_types=["column_wise"], min_partition=4, pooling_factors=[3.0]),
+    "wide": ParameterConstraints(sharding_types=["column_wise"], min_partition=32, pooling_factors=[100.0]),
 }
 
 
@@ -80,11 +81,11 @@ def train(rank, folder, optimizer):
         return
 
     model.load_state_dict(copy.deepcopy(whole.state_dict()))
-    dense = torch.optim.SGD([p for p in model.parameters() if type(p) is torch.nn.Parameter], lr=0.1)
+    dense = torch.optim.SGD([p for _, p in in_backward_optimizer_filter(model.named_parameters())], lr=0.1)
     reference = torch.optim.SGD(whole.parameters(), lr=0.1)
     for step in range(5):
         ours, expected = loss_of(model, step, rank), [loss_of(whole, step, other) for other in range(WORLD)]
-        torch.testing.assert_close(ours, expected[rank])
+        torch.testing.assert_close(ours, expected[rank], msg=lambda text: f"step {step}: {text}")
         for loss, stepper in ((ours, dense), (sum(expected) / WORLD, reference)):
             stepper.zero_grad()
             loss.backward()
@@ -93,7 +94,7 @@ def train(rank, folder, optimizer):
 
 @pytest.mark.parametrize("optimizer", [torch.optim.SGD, torch.optim.Adagrad, RowWiseAdagrad])
 def test_a_dlrm_trains_as_if_unsharded_in_the_memory_that_was_planned(optimizer, tmp_path):
-    torch.multiprocessing.start_processes(train, (tmp_path, optimizer), WORLD, start_method="fork")
+    torch.multiprocessing.start_processes(train, (tmp_path, optimizer), WORLD, start_method="spawn")
 
 
 def test_torchrecs_plan_is_checked_and_loaded(tmp_path):

@@ -38,6 +38,8 @@ struct OpTraits {
   bool fills_results = false;   // It writes a part of each result, and the rest stays as it was.
   std::string_view frees;       // Operands.
   Sizes sizes = Sizes::kUnknown;
+  // Operands that the CPU's kernel copies into a layout of its own. It frees them before it copies its result back.
+  std::string_view reorders;
 
   Op::Control control = Op::CONTROL_UNSPECIFIED;
   std::string_view captures;  // The slots that only list what the op's blocks use.

@@ -16,6 +16,8 @@ std::vector<OpTable::Row> Rows() {
       {kElementwiseOps, {.sizes = OpTraits::Sizes::kElementwise}},
       // Arithmetic on sizes.
       {"_operator.* math.* torch.* profiler.* prim.*", {}},
+      // What fsdp-check adds to a rank's program.
+      {"fsdp.*", {}},
 
       {"_assert_tensor_metadata empty_like full_like is_same_size new_empty new_empty_strided new_full new_ones "
        "new_zeros ones_like rand_like randint_like randn_like sym_is_contiguous sym_numel sym_size sym_storage_offset "
@@ -39,6 +41,7 @@ std::vector<OpTable::Row> Rows() {
         .role = Op::OPTIMIZER}},
       {"_amp_foreach_non_finite_check_and_unscale_ _amp_update_scale_",
        {.overwrites = "self found_inf growth_tracker", .role = Op::OPTIMIZER}},
+      {"convolution convolution_backward", {.reorders = "grad_output input weight"}},
       {"rrelu_with_noise", {.overwrites = "noise"}},
       {"__iand__ __ilshift__ __ior__ __irshift__ __ixor__", {.in_place = "0<0"}},
 
@@ -74,7 +77,7 @@ std::vector<OpTable::Row> Rows() {
 
 std::string Key(const Op& op) {
   if (op.domain() == "aten") return op.type();
-  return absl::StrCat(op.domain(), ".", ListHas("_operator math torch profiler prim", op.domain()) ? "*" : op.type());
+  return absl::StrCat(op.domain(), ".", ListHas("_operator math torch profiler prim fsdp", op.domain()) ? "*" : op.type());
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "lib/base/checked.h"
 #include "lib/base/status.h"
 #include "lib/formats/common/modes.h"
 #include "lib/formats/torch/op_table.h"
@@ -47,6 +48,32 @@ void PassOperandsByAlias(Op& branch) {
   }
 }
 
+// Gives each op whose kernel reorders its operands one more result, which it frees at once.
+absl::Status AddWorkspaces(const DimSizes& sizes, Program& program) {
+  const auto reorders = [](const Op& op) { return !TorchOps().Of(op).reorders.empty() && !op.outputs().empty(); };
+  const auto says_cpu = [](const Property& note) { return note.key() == "device" && note.text() == "cpu"; };
+  if (std::ranges::none_of(program.metadata(), says_cpu) || std::ranges::none_of(program.ops(), reorders)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const ProgramIndex index, ProgramIndex::Build(program));
+  FreshNames fresh;
+  fresh.Avoid(index);
+  const auto size_of = [&](const std::string& name) -> std::optional<int64_t> {
+    return name.empty() ? 0 : SizeInBytes(*index.values()[index.Find(kOutermost, name)].facts, sizes).value_or(0);
+  };
+  for (Op& op : *program.mutable_ops()) {
+    if (!reorders(op)) continue;
+    std::optional<int64_t> copies = 0;
+    for (int i = 0; i < op.inputs_size(); ++i) {
+      if (ListHas(TorchOps().Of(op).reorders, op, i)) copies = CheckedAdd(copies, size_of(op.inputs(i).value()));
+    }
+    Value& workspace = *program.add_values();
+    workspace.set_name(fresh.Make(op.type() + ".workspace", "#"));
+    workspace.set_size_bytes(absl::StrCat(std::max(copies, size_of(op.outputs(0).value())).value_or(0)));
+    op.add_outputs()->set_value(workspace.name());
+    op.add_frees(workspace.name());
+  }
+  return absl::OkStatus();
+}
+
 // In training mode, a norm layer counts its batches with an op of its own. The counter stays, since checkpoints have
 // it.
 void StopBatchCounters(const ProgramIndex& index, Program& program) {
@@ -79,7 +106,7 @@ void StopBatchCounters(const ProgramIndex& index, Program& program) {
 
 }  // namespace
 
-absl::Status PrepareForPlanning(Program& program, Findings& findings) {
+absl::Status PrepareForPlanning(const DimSizes& sizes, Program& program, Findings& findings) {
   const bool recorded = !program.has_source();
   if (recorded) TorchOps().NoteUnknownOps(program, findings);
   const bool has_blocks = std::ranges::any_of(program.ops(), [](const Op& op) { return !op.blocks().empty(); });
@@ -91,7 +118,7 @@ absl::Status PrepareForPlanning(Program& program, Findings& findings) {
       if (op.control() == Op::BRANCH) PassOperandsByAlias(op);
     }
   });
-  return absl::OkStatus();
+  return program.eager() ? AddWorkspaces(sizes, program) : absl::OkStatus();
 }
 
 absl::Status LeaveTrainingMode(Program& program, Findings& findings) {

@@ -100,7 +100,8 @@ class _Step:
             "name": type(model).__name__,
             "dialect": "TORCH",
             "eager": True,
-            "metadata": [{"key": "torch", "text": str(torch.__version__)}, {"key": "device", "text": device}],
+            "metadata": [{"key": "torch", "text": str(torch.__version__)}, {"key": "device", "text": device}]
+            + [{"key": "never_called", "text": path} for path in recorder.paths.never_called()],
             "inputs": input_names,
             "outputs": [returned.name] if returned else [],
             "values": [value.message() for value in values.all],

@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from preflight._modules import ModulePaths
+from preflight._positions import Positions
 from preflight._spelling import attribute
 from preflight._values import Value, Values, storage_key
 
@@ -18,9 +19,8 @@ class Op:
 
     fields: dict[str, Any]
     inputs: list[tuple[Value, dict[str, Any]]] = field(default_factory=list)
-    outputs: list[tuple[Value, Value | None]] = field(
-        default_factory=list
-    )  # Each with the operand that it points into.
+    # Each with the operand that it points into.
+    outputs: list[tuple[Value, Value | None]] = field(default_factory=list)
     frees: list[Value] = field(default_factory=list)
 
     def message(self) -> dict[str, Any]:
@@ -46,21 +46,23 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.ops: list[Op] = []
         self.values = Values(self._freed)
         self.role = "FORWARD"
-        self._paths = ModulePaths(model)
+        self._positions = Positions()
+        self.paths = ModulePaths(model)
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         # These only ask for a tensor's device or layout.
         if function.namespace == "prim":
             return function(*args, **kwargs)
+        place = self.paths.current()
         op = Op(
             {
                 "domain": function.namespace,
                 "type": function._schema.name.partition("::")[2],
                 "overload": function._schema.overload_name,
                 "role": self.role,
-                "module": self._paths.current(),
-                "attributes": [],
+                "module": place.path,
+                "attributes": [] if self.role == "OPTIMIZER" else place.attributes(),
             }
         )
         written: list[torch.Tensor] = []
@@ -78,7 +80,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 operands.setdefault(storage_key(tensor), value)
                 op.inputs.append((value, {"slot": formal.name} | ({"overwritten": True} if is_written else {})))
 
-        result = function(*args, **kwargs)
+        result = self._positions.run(function, args, kwargs)
         for tensor in written:
             self.values.note_write(tensor)
         for tensor in tensors_in(result):

@@ -1,0 +1,42 @@
+cc_library(
+    name = "fsdp",
+    srcs = ["check.cc"],
+    hdrs = ["check.h"],
+    visibility = ["//tools:__subpackages__"],
+    deps = [
+        "//lib/base",
+        "//lib/fsdp/hang",
+        "//lib/fsdp/lifecycle",
+        "//lib/fsdp/simulation",
+        "//lib/job",
+        "//lib/job:findings",
+        "//lib/program",
+        "//proto:job",
+    ],
+)
+
+cc_library(
+    name = "summary",
+    srcs = ["summary.cc"],
+    hdrs = ["summary.h"],
+    visibility = [
+        "//lib/cli:__pkg__",
+        "//lib/report:__pkg__",
+    ],
+    deps = [
+        "//lib/base",
+        "//lib/program",
+        "//proto:job",
+    ],
+)
+
+cc_test(
+    name = "fsdp_test",
+    size = "medium",
+    srcs = glob(["*_test.cc"]),
+    deps = [
+        ":fsdp",
+        "//lib/job",
+        "//lib/testing",
+    ],
+)

@@ -1,0 +1,103 @@
+#ifndef LIB_FSDP_DUMPS_DUMP_H_
+#define LIB_FSDP_DUMPS_DUMP_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/node_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "absl/synchronization/mutex.h"
+
+namespace preflight::fsdp {
+
+// What a rank asked for. Millions of entries share a few of these.
+struct Call {
+  enum class Direction : uint8_t { kCollective, kSend, kReceive };
+
+  // What all ranks of a collective must have alike.
+  auto Essence() const { return std::tie(op, dtype, elements); }
+
+  std::string op;  // Without the backend and the peers.
+  Direction direction = Direction::kCollective;
+  int peer = -1;          // Counted within the group.
+  std::string dtype;      // Empty if ranks may differ.
+  int64_t elements = -1;  // -1 if ranks may differ.
+  int64_t sent = 0;       // The elements of the inputs,
+  int64_t received = 0;   // and of the outputs.
+  int group_size = 0;     // If its shapes show it.
+  std::string text;       // For people.
+};
+
+struct Stack {
+  std::string user_frame;  // The innermost that is not in a library.
+  uint64_t user_hash = 0;  // Of all those.
+};
+
+struct Entry {
+  const Call* call = nullptr;
+  const Stack* stack = nullptr;
+  int64_t sequence = 0;  // Collectives and point-to-point calls count apart.
+  int32_t group = 0;     // In the dump's list.
+  bool finished = false;
+};
+
+// One rank's recent calls.
+struct Dump {
+  struct Group {
+    std::string name;
+    std::string description;
+    const std::vector<int>* members = nullptr;  // Null if the dump does not say.
+    std::optional<int64_t> last_enqueued;       // These may count point-to-point calls.
+    std::optional<int64_t> last_completed;
+  };
+
+  int rank = -1;
+  int least_world_size = 0;
+  bool is_trace = false;
+  bool finishes_on_failure = false;  // As gloo's entries do.
+  bool mixes_groups = false;         // A trace that does not say which of its groups a call was in.
+  std::vector<Group> groups;
+  std::vector<Entry> entries;  // The oldest first.
+};
+
+// Keeps one of each thing, for all threads. Things are told apart by a hash alone.
+template <typename Thing>
+class Pool {
+ public:
+  // One thread's way in, which seldom needs the lock.
+  class Door {
+   public:
+    explicit Door(Pool& pool) : pool_(pool) {}
+
+    const Thing* Get(uint64_t hash, absl::FunctionRef<Thing()> make) {
+      const Thing*& known = known_[hash];
+      if (known != nullptr) return known;
+      Thing made = make();
+      const absl::MutexLock lock(pool_.mutex_);
+      return known = &pool_.things_.try_emplace(hash, std::move(made)).first->second;
+    }
+
+   private:
+    Pool& pool_;
+    absl::flat_hash_map<uint64_t, const Thing*> known_;
+  };
+
+ private:
+  absl::Mutex mutex_;
+  absl::node_hash_map<uint64_t, Thing> things_;
+};
+
+struct Pools {
+  Pool<Call> calls;
+  Pool<Stack> stacks;
+  Pool<std::vector<int>> rank_lists;
+};
+
+inline constexpr int kMostRanks = 1 << 20;
+
+}  // namespace preflight::fsdp
+
+#endif  // LIB_FSDP_DUMPS_DUMP_H_

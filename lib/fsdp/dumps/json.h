@@ -1,0 +1,28 @@
+#ifndef LIB_FSDP_DUMPS_JSON_H_
+#define LIB_FSDP_DUMPS_JSON_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "lib/fsdp/dumps/tree.h"
+
+namespace preflight::fsdp {
+
+// Reads JSON dumps and profiler traces. Of a trace's events, it keeps only those of collectives.
+class JsonReader {
+ public:
+  JsonReader();
+  ~JsonReader();
+
+  // It may make `text` longer. Texts are good until the next call. A fraction is read in thousandths.
+  absl::StatusOr<Node> Read(std::string& text, Tree& tree);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace preflight::fsdp
+
+#endif  // LIB_FSDP_DUMPS_JSON_H_

@@ -1,0 +1,58 @@
+#ifndef LIB_FSDP_LIFECYCLE_RACES_H_
+#define LIB_FSDP_LIFECYCLE_RACES_H_
+
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "lib/fsdp/lifecycle/clocks.h"
+#include "lib/fsdp/lifecycle/faults.h"
+
+namespace preflight::fsdp {
+
+// An event, and when its stream does it.
+struct Access {
+  int event = kNoEvent;
+  Clocks::Moment moment;
+};
+
+// Finds accesses to one buffer, or to memory that is handed out again, which no wait puts in order.
+class Races {
+ public:
+  Races(const Clocks& clocks, Faults& faults) : clocks_(clocks), faults_(faults) {}
+
+  void Allocate(std::string_view buffer, Access access);
+  // `gathered`: the buffer is a whole parameter.
+  void Read(std::string_view buffer, Access access, bool gathered);
+  void Write(std::string_view buffer, Access access);
+  void RecordStream(std::string_view buffer, int stream);
+  void Release(std::string_view buffer, int event);
+
+ private:
+  struct Buffer {
+    int owner = -1;  // The stream that allocated it, if that is known.
+    Access write;
+    std::vector<Access> latest;  // For each stream that has touched it.
+    std::vector<int> recorded_streams;
+    int released = kNoEvent;
+  };
+
+  // What another stream may still be doing with released memory.
+  struct Straggler {
+    std::string_view buffer;
+    Access access;
+  };
+
+  // Null if it has been released, which is a fault.
+  Buffer* Touch(std::string_view buffer, Access access);
+  bool IsOrdered(Access earlier, Access later) const;
+
+  const Clocks& clocks_;
+  Faults& faults_;
+  absl::flat_hash_map<std::string_view, Buffer> buffers_;
+  absl::flat_hash_map<int, std::vector<Straggler>> stragglers_;  // By the stream that has the memory back.
+};
+
+}  // namespace preflight::fsdp
+
+#endif  // LIB_FSDP_LIFECYCLE_RACES_H_

@@ -1,0 +1,154 @@
+#include "lib/fsdp/simulation/review.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "lib/base/enums.h"
+#include "lib/base/units.h"
+#include "lib/base/wording.h"
+#include "lib/program/value.h"
+
+namespace preflight::fsdp {
+namespace {
+
+// The names of the parameters that pass a test.
+std::vector<std::string> WeightsThat(const Model& model, const std::function<bool(const Weight&)>& test) {
+  std::vector<std::string> names;
+  for (const Weight& weight : model.step.weights) {
+    if (test(weight)) names.push_back(weight.name());
+  }
+  return names;
+}
+
+void ReviewTies(const Model& model, Findings& findings) {
+  for (const Weight& weight : model.step.weights) {
+    const int unit = model.units.Around(weight.name());
+    const auto other = std::ranges::find_if(weight.names, [&](auto name) { return model.units.Around(name) != unit; });
+    if (other == weight.names.end()) continue;
+    findings.Error("tied-across-units", Quoted(weight.name()), " of ", model.units[unit].Describe(), " is tied to ",
+                   Quoted(*other), " of ", model.units[model.units.Around(*other)].Describe(),
+                   ", and FSDP would refuse them or train two copies; put both in one unit");
+  }
+}
+
+// Reports the first unit with two parameters of the `counted` ones that differ in a `trait`.
+void ExpectAlike(const Model& model, const std::function<bool(const Weight&)>& counted,
+                 const std::function<std::string(const Weight&)>& trait, std::string_view code, std::string_view advice,
+                 Findings& findings) {
+  for (const Unit& unit : model.units.all()) {
+    const Weight* first = nullptr;
+    for (const int number : unit.weights) {
+      const Weight& weight = model.step.weights[number];
+      if (!counted(weight)) continue;
+      if (first == nullptr) first = &weight;
+      if (trait(weight) == trait(*first)) continue;
+      return findings.Error(code, "in ", unit.Describe(), ", ", Quoted(first->name()), " is ", trait(*first), " and ",
+                            Quoted(weight.name()), " is ", trait(weight), ", which FSDP refuses; ", advice);
+    }
+  }
+}
+
+void ReviewWeights(const Model& model, Findings& findings) {
+  const Settings& settings = model.settings;
+  ExpectAlike(
+      model, [&](const Weight& weight) { return settings.flat || weight.trainable; },
+      [&](const Weight& weight) { return EnumText(settings.ShardType(weight.dtype())); }, "mixed-dtypes",
+      "wrap them apart", findings);
+  ExpectAlike(
+      model, [&](const Weight& /*weight*/) { return settings.flat && !settings.config.use_orig_params(); },
+      [](const Weight& weight) { return weight.trainable ? "trained" : "frozen"; }, "mixed-frozen",
+      "wrap them apart, or set use_orig_params", findings);
+  const auto scalars = WeightsThat(model, [](const Weight& weight) { return weight.dims.empty(); });
+  if (!settings.flat && !scalars.empty()) {
+    findings.Error("scalar-parameter", "FSDP2 refuses a parameter with no dimension; give the shape [1] to ", QuotedList(scalars));
+  }
+  const auto unused = WeightsThat(model, [](const Weight& weight) { return weight.trainable && weight.gradient_at == kNone; });
+  if (!unused.empty()) {
+    findings.Warning("unused-parameters", "this step gives no gradient to ", QuotedList(unused, 4),
+                     "; if a step on some other rank does, the ranks' collectives differ and the job hangs");
+  }
+}
+
+// A unit that sees rows picked by the data may get none, and models then leave its call out.
+bool DependsOnData(const Model& model, const Call& call) {
+  static const LazyRE2 kExpert = {R"((^|\.)\w*experts\.\w*\d+$)"};
+  static const LazyRE2 kUnbackedRows = {R"(^\[u\d+\b)"};
+  if (RE2::PartialMatch(model.units[call.unit].path, *kExpert)) return true;
+  const ProgramIndex& index = *model.step.index;
+  const auto is_picked_input = [&](const Mention& mention) {
+    const ValueNode& value = index.values()[mention.value];
+    return mention.reads() && value.first_writer < model.step.pass[call.forward.start] &&
+           value.facts->shape().starts_with("[u") && RE2::PartialMatch(value.facts->shape(), *kUnbackedRows);
+  };
+  for (int position = call.forward.start; position < call.forward.end; ++position) {
+    if (std::ranges::any_of(index.OwnMentions(model.step.pass[position]), is_picked_input)) return true;
+  }
+  return false;
+}
+
+void ReviewCalls(const Model& model, Findings& findings) {
+  std::vector<std::string> conditional;
+  for (const Call& call : model.calls) {
+    const Unit& unit = model.units[call.unit];
+    if (call.unit != kRoot && !unit.weights.empty() && DependsOnData(model, call)) conditional.push_back(unit.path);
+  }
+  if (!conditional.empty() && model.settings.shards * std::max(model.settings.replicas, 1) > 1) {
+    findings.Warning("conditional-units", "the units ", QuotedList(conditional, 3),
+                     " may run on some ranks only, and the others would then wait for ever; call each on every rank, "
+                     "or wrap the module around them instead");
+  }
+  for (const Unit& unit : model.units.all()) {
+    if (!IsNeverCalled(model.step.index->program(), unit.path)) continue;
+    findings.Error("unit-never-called", unit.Describe(),
+                   " only holds modules and is not called itself, so FSDP's hooks would never run; wrap the modules in it");
+  }
+}
+
+void ReviewMemory(const Model& model, Findings& findings) {
+  const Settings& settings = model.settings;
+  const std::vector<Unit>& units = model.units.all();
+  int64_t elements = 0;
+  int64_t padded = 0;
+  for (const Unit& unit : units) {
+    elements += unit.elements;
+    padded += unit.shard_elements * settings.shards;
+  }
+  if (settings.shards == 1) return;
+  const Unit& largest = *std::ranges::max_element(units, {}, &Unit::elements);
+  if (largest.elements > elements / 4 * 3) {
+    findings.Warning("large-unit", largest.Describe(), " has ", largest.elements / std::max<int64_t>(elements / 100, 1),
+                     "% of the parameters, and every rank holds it and its gradient whole; split it with --wrap");
+  }
+  if (padded - elements > elements / 10) {
+    const Unit& worst = *std::ranges::max_element(
+        units, {}, [&](const Unit& unit) { return (unit.shard_elements * settings.shards) - unit.elements; });
+    findings.Warning("padding", "padding for ", settings.shards, " shards makes ", padded, " elements of ", elements,
+                     ", most in ", worst.Describe(), "; shard over fewer ranks with --strategy=hybrid");
+  }
+  if (settings.config.no_sync() && model.micro_batches() > 1) {
+    findings.Warning("whole-gradients", "with no_sync, every rank holds all gradients whole between micro-batches");
+  }
+}
+
+void NoteGuesses(const Model& model, Findings& findings) {
+  const DType own = model.step.weights[0].dtype();
+  if (const DType type = model.settings.ComputeType(own); type != own) {
+    findings.Note("guessed-activation-types", "every ", EnumText(own), " activation is taken to become ", EnumText(type),
+                  "; for a model that casts some up, record it in ", EnumText(type), " and give --shard_dtype=", EnumText(own));
+  }
+  if (model.step.update.empty()) findings.Note("no-optimizer", "the program has no optimizer, so no state is counted for one");
+}
+
+}  // namespace
+
+void Review(const Model& model, Findings& findings) {
+  model.settings.wrap.WarnOfUnfound("--wrap", "path of a module with parameters", findings);
+  model.settings.frozen.WarnOfUnfound("--frozen", "parameter's name", findings);
+  ReviewTies(model, findings);
+  ReviewWeights(model, findings);
+  ReviewCalls(model, findings);
+  ReviewMemory(model, findings);
+  NoteGuesses(model, findings);
+}
+
+}  // namespace preflight::fsdp

@@ -1,0 +1,105 @@
+#include "lib/fsdp/simulation/settings.h"
+
+#include "lib/base/enums.h"
+#include "lib/base/status.h"
+#include "lib/base/wording.h"
+
+namespace preflight::fsdp {
+namespace {
+
+constexpr int kMostRanks = 1 << 20;
+constexpr int kMostMicroBatches = 1024;
+
+bool IsFloat(DType type) { return type == FLOAT16 || type == BFLOAT16 || type == FLOAT32 || type == FLOAT64; }
+
+absl::Status CheckConfig(const FsdpConfig& config, bool flat) {
+  if (config.tensor_parallel_size() > 1 || config.pipeline_parallel_size() > 1) {
+    return Error(config.tensor_parallel_size() > 1 ? "tensor" : "pipeline",
+                 " parallelism is not modelled; give the program of one stage and one shard, with the number of "
+                 "data-parallel ranks as --world_size");
+  }
+  if (config.has_micro_batches() && (config.micro_batches() < 1 || config.micro_batches() > kMostMicroBatches)) {
+    return Error("micro_batches is ", config.micro_batches(), ", and must be from 1 to ", kMostMicroBatches);
+  }
+  for (const DType type : {config.param_dtype(), config.reduce_dtype(), config.shard_dtype()}) {
+    if (type != DTYPE_UNSPECIFIED && !IsFloat(type)) {
+      return Error("mixed precision takes float16, bfloat16, float32 or float64, not ", EnumText(type));
+    }
+  }
+  if (!flat && config.backward_prefetch() > FsdpConfig::PRE) {
+    return Error("backward_prefetch=", EnumText(config.backward_prefetch()), " needs --implementation=fsdp1");
+  }
+  if (!flat && config.use_orig_params()) return Error("use_orig_params needs --implementation=fsdp1");
+  if (config.has_shard_size() && config.strategy() != FsdpConfig::HYBRID) return Error("shard_size needs --strategy=hybrid");
+  if (config.strategy() == FsdpConfig::GRAD_OP && config.reshard_after_forward()) {
+    return Error("the strategy grad_op keeps units whole after their forward pass, so it cannot reshard_after_forward");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status DivideRanks(const Cluster& cluster, Settings& settings) {
+  if (!cluster.has_world_size()) return Error("give the number of ranks with --world_size");
+  const int ranks = cluster.world_size();
+  if (ranks < 1 || ranks > kMostRanks) return Error("world_size is ", ranks, ", and must be from 1 to ", kMostRanks);
+  const FsdpConfig& config = settings.config;
+  settings.shards = config.strategy() == FsdpConfig::NONE ? 1 : ranks;
+  if (config.strategy() == FsdpConfig::HYBRID) {
+    if (!config.has_shard_size() && !cluster.has_local_world_size()) {
+      return Error("the strategy hybrid needs --shard_size or --local_world_size");
+    }
+    settings.shards = config.has_shard_size() ? config.shard_size() : cluster.local_world_size();
+    if (settings.shards < 1 || ranks % settings.shards != 0) {
+      return Error(Count(ranks, "rank"), " cannot be divided into groups of ", settings.shards);
+    }
+    if (!settings.gathers()) return Error("FSDP1 does not shard in groups of 1; use --strategy=none");
+  }
+  if (config.strategy() >= FsdpConfig::HYBRID || !settings.gathers()) settings.replicas = ranks / settings.shards;
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Patterns::Add(const std::string& pattern) {
+  const RE2& added = *patterns_.emplace_back(std::make_unique<RE2>(pattern, RE2::Quiet), false).first;
+  return added.ok() ? absl::OkStatus() : Error(Quoted(pattern), " is not an RE2 pattern: ", added.error());
+}
+
+bool Patterns::AreFoundIn(std::string_view text) {
+  bool any = false;
+  for (auto& [pattern, found] : patterns_) {
+    if (RE2::PartialMatch(text, *pattern)) any = found = true;
+  }
+  return any;
+}
+
+void Patterns::WarnOfUnfound(std::string_view flag, std::string_view what, Findings& findings) const {
+  for (const auto& [pattern, found] : patterns_) {
+    if (!found) findings.Warning("no-match", flag, " ", Quoted(pattern->pattern()), " is found in no ", what);
+  }
+}
+
+DType Settings::ShardType(DType own) const {
+  return IsFloat(own) && config.shard_dtype() != DTYPE_UNSPECIFIED ? config.shard_dtype() : own;
+}
+
+DType Settings::ComputeType(DType own) const {
+  return IsFloat(own) && config.param_dtype() != DTYPE_UNSPECIFIED ? config.param_dtype() : own;
+}
+
+DType Settings::ReduceType(DType own) const {
+  return config.reduce_dtype() != DTYPE_UNSPECIFIED ? config.reduce_dtype() : ComputeType(own);
+}
+
+absl::StatusOr<Settings> ResolveSettings(const FsdpConfig& config, const Cluster& cluster) {
+  Settings settings = {.config = config, .flat = config.implementation() == FsdpConfig::FSDP1};
+  RETURN_IF_ERROR(CheckConfig(config, settings.flat));
+  RETURN_IF_ERROR(DivideRanks(cluster, settings));
+  settings.reshards =
+      config.has_reshard_after_forward() ? config.reshard_after_forward() : config.strategy() != FsdpConfig::GRAD_OP;
+  settings.reshards_root = !settings.flat && config.reshard_after_forward();
+  for (const std::string& pattern : config.wrap()) RETURN_IF_ERROR(At("--wrap", settings.wrap.Add(pattern)));
+  for (const std::string& pattern : config.frozen()) RETURN_IF_ERROR(At("--frozen", settings.frozen.Add(pattern)));
+  return settings;
+}
+
+}  // namespace preflight::fsdp

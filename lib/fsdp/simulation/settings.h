@@ -1,0 +1,52 @@
+#ifndef LIB_FSDP_SIMULATION_SETTINGS_H_
+#define LIB_FSDP_SIMULATION_SETTINGS_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "lib/job/findings.h"
+#include "proto/cluster.pb.h"
+#include "proto/fsdp.pb.h"
+#include "re2/re2.h"
+
+namespace preflight::fsdp {
+
+// RE2 patterns that remember whether they were ever found.
+class Patterns {
+ public:
+  absl::Status Add(const std::string& pattern);
+  bool AreFoundIn(std::string_view text);
+  void WarnOfUnfound(std::string_view flag, std::string_view what, Findings& findings) const;
+
+ private:
+  std::vector<std::pair<std::unique_ptr<RE2>, bool>> patterns_;
+};
+
+// A configuration that has been checked, with its defaults filled in.
+struct Settings {
+  FsdpConfig config;
+  bool flat = false;  // FSDP1.
+  int shards = 1;
+  int replicas = 0;  // 0 if gradients go through no all-reduce.
+  bool reshards = true;
+  bool reshards_root = false;
+  Patterns wrap;
+  Patterns frozen;
+
+  // FSDP1 without sharding computes on the flat parameter itself.
+  bool gathers() const { return !flat || shards > 1; }
+  // Each for a parameter that has the type `own` in the program.
+  DType ShardType(DType own) const;
+  DType ComputeType(DType own) const;
+  DType ReduceType(DType own) const;
+};
+
+absl::StatusOr<Settings> ResolveSettings(const FsdpConfig& config, const Cluster& cluster);
+
+}  // namespace preflight::fsdp
+
+#endif  // LIB_FSDP_SIMULATION_SETTINGS_H_

@@ -1,0 +1,17 @@
+#ifndef LIB_FSDP_SUMMARY_H_
+#define LIB_FSDP_SUMMARY_H_
+
+#include <string>
+
+#include "proto/diagnosis.pb.h"
+#include "proto/fsdp.pb.h"
+
+namespace preflight::fsdp {
+
+// Tables for people.
+std::string SummarizeDiagnosis(const Diagnosis& diagnosis);
+std::string SummarizeSchedule(const FsdpSchedule& schedule);
+
+}  // namespace preflight::fsdp
+
+#endif  // LIB_FSDP_SUMMARY_H_

@@ -1,0 +1,10 @@
+cc_binary(
+    name = "fsdp-check",
+    srcs = ["main.cc"],
+    malloc = "//tools/build:allocator",
+    visibility = ["//visibility:public"],
+    deps = [
+        "//lib/cli",
+        "//lib/fsdp",
+    ],
+)

@@ -1,0 +1,64 @@
+#include "lib/cli/tool.h"
+#include "lib/fsdp/check.h"
+
+namespace preflight::fsdp {
+namespace {
+
+std::vector<Flag> OwnFlags(Job& given) {
+  FsdpConfig& config = *given.mutable_fsdp();
+  return {
+      FieldFlag("world_size", "the number of ranks", *given.mutable_cluster()),
+      FieldFlag("local_world_size", "", *given.mutable_cluster()),
+      FieldFlag("wrap", "an RE2 pattern for the modules that are units; repeatable", config),
+      FieldFlag("wrap_min_elements", "", config),
+      FieldFlag("implementation", "fsdp2 or fsdp1", config),
+      FieldFlag("strategy", "full, grad_op, hybrid or none", config),
+      FieldFlag("shard_size", "", config),
+      FieldFlag("param_dtype", "the type in which parameters are gathered", config),
+      FieldFlag("reduce_dtype", "", config),
+      FieldFlag("shard_dtype", "", config),
+      FieldFlag("reshard_after_forward", "", config),
+      FieldFlag("forward_prefetch", "", config),
+      FieldFlag("backward_prefetch", "", config),
+      FieldFlag("micro_batches", "the passes before a step of the optimizer", config),
+      FieldFlag("no_sync", "", config),
+      FieldFlag("frozen", "an RE2 pattern for parameters that are not trained", config),
+      FieldFlag("use_orig_params", "", config),
+      FieldFlag("tensor_parallel_size", "", config),
+      FieldFlag("pipeline_parallel_size", "", config),
+  };
+}
+
+int Main(int argc, char** argv) {
+  Job given;
+  std::optional<std::string> folder;
+  return RunTool(
+      argc, argv,
+      {
+          .name = "fsdp-check",
+          .usage = "[FILE...] | FOLDER\n"
+                   "Finds FSDP's faults in a training program or a recorded run, or who hung a job, from its dumps.",
+          .examples = "fsdp-check step.json --world_size=64 --wrap='layers\\.\\d+$' | buf-liveness --budget=80GiB\n"
+                      "fsdp-check flight_recorder_dumps/ --format=summary",
+          .flags = OwnFlags(given),
+          .input = Tool::Input::kAnyJob,
+          .subject = Subject::kFsdp,
+          .settings = &given,
+          .read_folder =
+              [&](const std::string& path, Run& run) {
+                folder = path;
+                run.subject = Subject::kNothing;
+                return absl::OkStatus();
+              },
+          .run =
+              [&](Run& run) {
+                return folder ? CheckDumps(*folder, run.flags.threads, run.job, run.findings)
+                              : CheckJob(run.index, run.job, run.findings);
+              },
+      });
+}
+
+}  // namespace
+}  // namespace preflight::fsdp
+
+int main(int argc, char** argv) { return preflight::fsdp::Main(argc, argv); }

@@ -1,0 +1,153 @@
+"""fsdp-check's simulation against what the real FSDP1 and FSDP2 do."""
+
+import os
+import shlex
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.distributed as dist
+from fsdp_models import Collectives, Config, Net, fake_world, mean, random_case, train_step, wrapped
+from fsdp_peaks import LAYERS, LLAMA_8B, compare, predicted_peak, tracked_peak
+from preflight_tools import job
+from torch import nn
+from torch.export.experimental import _export_forward_backward
+
+import preflight
+
+TOKENS = torch.zeros(2, 3, dtype=torch.long)
+SEEDS = int(os.environ.get("PREFLIGHT_FSDP_SEEDS", "500"))
+
+
+def captured(model, path, inputs=TOKENS, **options):
+    preflight.capture(model, inputs, torch.optim.AdamW(model.parameters(), **options), loss=mean).save(path)
+    return path
+
+
+def check(path, config, exit_code=0):
+    return job(f"fsdp-check {{}} {shlex.join(config.flags())}", path, exit_code=exit_code)
+
+
+def simulated(path, config):
+    return [
+        (call["op"], call["group_size"], int(call["input_elements"]), int(call["output_elements"]), call["dtype"])
+        for call in check(path, config)["fsdp_schedule"].get("collectives", [])
+    ]
+
+
+def issued(model, config):
+    sharded = wrapped(model, config)
+    optimizer = torch.optim.SGD(sharded.parameters(), lr=0)
+    train_step(sharded, optimizer, TOKENS, replace(config, micro_batches=1))
+    with Collectives() as seen:
+        train_step(sharded, optimizer, TOKENS, config)
+    return seen.calls
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_the_collectives_are_those_of_the_real_fsdp(seed, tmp_path):
+    model, config = random_case(seed)
+    with fake_world(config.world_size):
+        expected = issued(model, config)
+    assert simulated(captured(model, tmp_path / "step.json"), config) == expected, (config, model.order, model.recompute)
+
+
+def on_gloo(rank, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", init_method=(folder / "store").as_uri(), rank=rank, world_size=4)
+    for seed in range(1000, 1020):
+        model, config = random_case(seed, world_size=4)
+        expected = issued(model, config)
+        if rank == seed % 4:
+            assert simulated(captured(model, folder / f"{seed}.json"), config) == expected, seed
+    dist.barrier()
+
+
+def test_the_collectives_are_those_on_gloo(tmp_path):
+    torch.multiprocessing.start_processes(on_gloo, (tmp_path,), 4, start_method="spawn")
+
+
+def test_a_joint_graph_has_the_collectives_of_the_real_fsdp(tmp_path):
+    class WithLoss(Net):
+        def forward(self, tokens):
+            return super().forward(tokens).mean()
+
+    model = WithLoss(6, [8, 5, 12], [2, 0, 1])
+    joint = _export_forward_backward(torch.export.export(model, (TOKENS,)))
+    torch.export.save(joint, tmp_path / "joint.pt2")
+    for config in (Config(4), Config(3, [r"\.mlp$", "^head"]), Config(4, implementation="fsdp1")):
+        with fake_world(config.world_size):
+            assert simulated(tmp_path / "joint.pt2", config) == issued(model, config)
+        assert predicted_peak(tmp_path / "joint.pt2", config) > 0
+
+
+@pytest.mark.parametrize("seed", range(2000, 2060))
+def test_the_peak_is_fsdp_mem_trackers(seed, tmp_path):
+    model, config = random_case(seed, scale=16)
+    # The tracker knows FSDP2 alone, and fails on a unit that does not run, or runs twice.
+    config = replace(config, implementation="fsdp2", backward_prefetch="pre", use_orig_params=False)
+    model.order = list(range(len(model.layers)))
+    tokens, foreach = torch.zeros(2, 4 ** (seed % 4), dtype=torch.long), seed % 3 == 0
+    predicted = predicted_peak(captured(model, tmp_path / "step.json", tokens, foreach=foreach), config)
+    assert predicted == pytest.approx(tracked_peak(model, tokens, config, foreach)[0], rel=0.03), config
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+def test_the_peak_of_a_llama_is_fsdp_mem_trackers(recompute, tmp_path):
+    config = Config(64, LAYERS, param_dtype="bfloat16", reduce_dtype="float32")
+    theirs, ours, *_ = compare(LLAMA_8B | {"num_hidden_layers": 3}, recompute, 4096, config, tmp_path)
+    assert ours == pytest.approx(theirs, rel=0.03)
+
+
+def errors(model, config, tmp_path):
+    findings = check(captured(model, tmp_path / "step.json"), config, exit_code=1)["findings"]
+    return {finding["code"] for finding in findings if finding["severity"] == "ERROR"}
+
+
+def test_what_the_real_fsdp_refuses_is_an_error(tmp_path):
+    class Scaled(Net):
+        def forward(self, tokens):
+            return super().forward(tokens) * self.scale
+
+    scaled = Scaled(4, [4], [0])
+    scaled.scale = nn.Parameter(torch.tensor(1.0))
+    for model, config, code in (
+        (scaled, Config(2), "scalar-parameter"),
+        (Net(4, [4], [0]), Config(2, ["^layers$"]), "unit-never-called"),
+        (Net(4, [4], [0]), Config(2, implementation="fsdp1", frozen=["norm"]), "mixed-frozen"),
+    ):
+        assert errors(model, config, tmp_path) == {code}
+        with fake_world(2), pytest.raises(ValueError):
+            issued(model, config)
+
+
+def test_weights_that_are_tied_across_units_are_an_error(tmp_path):
+    assert errors(Net(4, [4], [0], tied=True), Config(2, ["^head"]), tmp_path) == {"tied-across-units"}
+
+
+def test_a_parameter_that_is_used_outside_its_unit_is_an_error(tmp_path):
+    class Borrowing(Net):
+        def forward(self, tokens):
+            return super().forward(tokens) @ self.embed.weight
+
+    model, config = Borrowing(4, [4], [0]), Config(2, ["^embed"])
+    assert errors(model, config, tmp_path) == {"use-after-free"}
+    with fake_world(2), pytest.raises(RuntimeError, match="DTensor"):
+        issued(model, config)
+
+
+def test_pytorch_126616_experts_that_are_units_may_run_on_some_ranks_only(tmp_path):
+    class Routed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gate, self.branches = nn.Linear(4, 2), nn.ModuleList(nn.Linear(4, 4) for _ in range(2))
+
+        def forward(self, x):
+            choice = self.gate(x).argmax(1)
+            return sum(branch(x[choice == number]).sum() for number, branch in enumerate(self.branches))
+
+    path = captured(Routed(), tmp_path / "step.json", torch.zeros(8, 4))
+    (warning,) = (one for one in check(path, Config(8, [r"branches\.\d"]))["findings"] if one["code"] == "conditional-units")
+    assert '"branches.0" and "branches.1" may run on some ranks only' in warning["message"]
+    assert "conditional-units" not in str(check(path, Config(8, ["gate"])))

@@ -1,0 +1,90 @@
+"""The events of a recording, and their file."""
+
+import contextlib
+import functools
+import json
+import os
+import sys
+import sysconfig
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from types import FrameType
+from typing import Any, BinaryIO
+
+from preflight._job import Job
+
+Event = dict[str, Any]
+
+_PACKAGES = ("torch", "fairscale", "preflight")
+
+
+@functools.cache
+def _is_users(filename: str) -> bool:
+    folders = [Path(sys.modules[name].__file__ or "").parent for name in _PACKAGES if name in sys.modules]
+    path = Path(filename)
+    is_standard = path.is_relative_to(sysconfig.get_path("stdlib")) and "-packages" not in filename
+    return not (is_standard or filename.startswith("<frozen") or any(map(path.is_relative_to, folders)))
+
+
+def source_in(frames: Iterable[tuple[FrameType, int]]) -> str:
+    """The first that is in the user's own code."""
+    places = (f"{frame.f_code.co_filename}:{line}" for frame, line in frames if _is_users(frame.f_code.co_filename))
+    return next(places, "").removeprefix(os.getcwd() + os.sep)
+
+
+def _as_text(event: Event) -> bytes:
+    fields = (
+        f"{key}: {value if key == 'kind' else json.dumps(value, ensure_ascii=False)}" for key, value in event.items()
+    )
+    return f"fsdp_events {{ {' '.join(fields)} }}\n".encode(errors="replace")
+
+
+def _without_private_buffers(events: list[Event]) -> Iterator[Event]:
+    """A buffer that stays on one stream cannot race, except that its memory may have been another's."""
+    streams = defaultdict(set)
+    parameters = {event.get("parameter") for event in events}
+    for event in events:
+        if event["kind"] != "RELEASE":
+            streams[event.get("buffer")].add(event.get("stream"))
+    allocated_since_release: set[str | None] = set()
+    for event in events:
+        buffer = event.get("buffer")
+        if buffer in parameters or buffer is None or len(streams[buffer]) > 1:
+            if event["kind"] in ("RELEASE", "FREE"):
+                allocated_since_release.clear()
+            yield event
+        elif event["kind"] == "ALLOCATE" and event.get("stream") not in allocated_since_release:
+            allocated_since_release.add(event.get("stream"))
+            yield event
+
+
+class Log:
+    def __init__(self, current_stream: Callable[[], str]) -> None:
+        self.current_stream = current_stream
+        self.unit = ""  # The one whose work FSDP is doing.
+        self.markers = 0
+        self._events: list[Event] = []
+        self._journal: BinaryIO | None = None
+
+    def add(self, kind: str, **fields: Any) -> None:
+        if "source" not in fields:
+            fields["source"] = source_in(traceback.walk_stack(sys._getframe()))
+        whole = {"kind": kind, "unit": self.unit, "stream": self.current_stream()} | fields
+        event = {key: value for key, value in whole.items() if value}
+        self._events.append(event)
+        if self._journal is not None:
+            self._journal.write(_as_text(event))
+
+    @contextlib.contextmanager
+    def writing_to(self, path: str | os.PathLike[str]) -> Iterator[None]:
+        """Appends each event as it happens, and leaves a shorter file in the end."""
+        with open(path, "wb", buffering=0) as journal:
+            journal.write(b"format_version: 1\n" + b"".join(map(_as_text, self._events)))
+            self._journal = journal
+            try:
+                yield
+            finally:
+                self._journal = None
+                Job({"format_version": 1, "fsdp_events": list(_without_private_buffers(self._events[:]))}).save(path)
