@@ -1,6 +1,18 @@
 load("//tools:tools.bzl", "TOOLS", "TOOL_PATHS")
 
-exports_files(["bert_base.onnx"] + glob(["gather/*"]))
+exports_files(["bert_base.onnx"] + glob([
+    "gather/*",
+    "stored_jobs/*",
+]))
+
+filegroup(
+    name = "demo",
+    srcs = glob([
+        "dumps/hsdp_stall/*",
+        "recommender/*",
+    ]),
+    visibility = ["//:__pkg__"],
+)
 
 filegroup(
     name = "paddle",
@@ -18,9 +30,12 @@ filegroup(
         case,
         "bert_base.onnx",
     ] + glob([
+        "dumps/**",
+        "fsdp/*",
         "gather/*",
         "paddle/*",
         "pt2/*",
+        "recommender/*",
         "stored_jobs/*",
     ]) + TOOLS,
 ) for case in glob(["cli/*.test"])]

@@ -1,26 +1,36 @@
 #!/usr/bin/env bash
-# Usage: demo.sh MODEL TOOL...
-# Takes BERT-base through the tools, and shows each command before it runs.
+# Usage: demo.sh TOOL...
+# Checks a recommender's training job with every tool, shows each command before it runs, and leaves a report.
 set -euo pipefail
 
+report=${BUILD_WORKING_DIRECTORY:-${TEST_UNDECLARED_OUTPUTS_DIR:-$PWD}}/preflight-demo.html
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-cp "$1" "$scratch/bert.onnx"
-for tool in "${@:2}"; do PATH=$(dirname "$(readlink -f "$tool")"):$PATH; done
+cp -L testdata/recommender/* "$scratch"
+cp -rL testdata/dumps/hsdp_stall "$scratch/dumps"
+for tool in "$@"; do PATH=$(dirname "$(readlink -f "$tool")"):$PATH; done
 cd "$scratch"
 
+# Usage: step QUESTION COMMAND [EXIT_CODE]
 step() {
+  local status=0
   printf '\n# %s\n$ %s\n' "$1" "$2"
-  # The model comes without its weights, and every tool would say so.
-  bash -o pipefail -c "$2" 2>&1 | sed '/\[missing-weights\]$/d' | sed '${/^Findings$/d}'
+  bash -o pipefail -c "$2" 2>&1 || status=$?
+  [[ $status == "${3:-0}" ]]
 }
 
-echo "BERT-base with dynamic axes. Only its graph is here: planning needs no weights."
-step "Rename its values, and write it back." \
-  "prog-import bert.onnx | prog-rename --match='^model\.' --to=bert. | prog-clone | prog-export --output=new.onnx"
-step "Did anything but the names change?" \
-  "prog-diff bert.onnx new.onnx --ignore_names > /dev/null && echo 'The same program.'"
-step "Does a batch of 32 sequences of 512 tokens fit in 2 GiB?" \
-  "buf-liveness new.onnx --dim=batch=32 --dim=sequence=512 --budget=2GiB --format=summary"
-step "And a batch of 64?" \
-  "buf-liveness new.onnx --dim=batch=64 --dim=sequence=512 --budget=2GiB > plan.txtpb || echo \"Exit \$?.\""
+echo "A recommender on 16 GPUs: a recorded training step of its dense part, and 48 embedding tables."
+step "Give the layers new names. Is it still the same program?" \
+  "prog-rename dense_step.json --match='^top\.' --to=head. | prog-clone > step.txtpb &&
+  prog-diff dense_step.json step.txtpb --ignore_names > /dev/null && echo 'The same program.'"
+step "Does a batch of 65,536 fit on each GPU without FSDP?" \
+  "buf-liveness step.txtpb --dim=batch=65536 --budget=16GiB > /dev/null" 1
+step "Shard the dense part, plan its memory, fit the tables into what is left, and time a lookup." \
+  "fsdp-check step.txtpb --world_size=16 --wrap='layers\.\d+$' --param_dtype=bfloat16 |
+  buf-liveness --dim=batch=8192 --budget=16GiB --reserve=2GiB |
+  shard-plan - tables.csv --gpu=a100_40gb --local_world_size=8 --batch_size=8192 --optimizer=rowwise_adagrad |
+  gather-bench - --op=bag_sum --input_shape=100000x128 --index_shape=2048x20 --time_limit=50ms > job.txtpb"
+step "The verdict." "job-report job.txtpb --format=markdown | sed -n '/^###/q; p'; job-report job.txtpb > job.html"
+step "Another job has hung. Whose fault is it?" "fsdp-check dumps --format=summary" 1
+cp job.html "$report"
+printf '\nThe report is %s\n' "$report"

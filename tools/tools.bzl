@@ -4,6 +4,7 @@ TOOLS = ["//tools/" + name for name in [
     "buf-liveness",
     "fsdp-check",
     "gather-bench",
+    "job-report",
     "prog-clone",
     "prog-diff",
     "prog-export",

@@ -76,18 +76,21 @@ bool PermuteLines(const Walk& walk, const Word* source, int64_t first, int64_t e
 
 bool PermutesLines(const Walk& walk, int64_t unit) {
   const Walk::Axis& last = walk.axes[walk.rank - 1];
-  return walk.width == 1 && walk.pick_stride == 1 && last.index_stride == 1 && last.target_stride == 0 && walk.rank > 1 &&
-         unit >= 2 && last.size >= 32 && walk.limit <= last.size * 8 / unit && walk.limit <= 1 << 16;
+  return walk.width == 1 && walk.pick_stride == 1 && last.index_stride == 1 && last.target_stride == 0 &&
+         walk.rank > 1 && unit >= 2 && last.size >= 32 && walk.limit <= last.size * 8 / unit && walk.limit <= 1 << 16;
 }
 
 bool Permute(const Walk& walk, const Tensor& input, void* output, Workers& workers) {
   const int64_t length = walk.axes[walk.rank - 1].size;
   return workers.AllOf(walk.ids / length, length * 16, [&](int64_t first, int64_t end) {
     const auto as = [&]<typename Word>(const Word* source) {
-      return (walk.index.wide ? PermuteLines<Word, int64_t> : PermuteLines<Word, int32_t>)(walk, source, first, end, static_cast<Word*>(output));
+      return (walk.index.wide ? PermuteLines<Word, int64_t> : PermuteLines<Word, int32_t>)(walk, source, first, end,
+                                                                                           static_cast<Word*>(output));
     };
     const int unit = SizeOf(input.dtype);
-    return unit == 2 ? as(static_cast<const uint16_t*>(input.data)) : unit == 4 ? as(static_cast<const uint32_t*>(input.data)) : as(static_cast<const uint64_t*>(input.data));
+    return unit == 2   ? as(static_cast<const uint16_t*>(input.data))
+           : unit == 4 ? as(static_cast<const uint32_t*>(input.data))
+                       : as(static_cast<const uint64_t*>(input.data));
   });
 }
 

@@ -1,6 +1,5 @@
 #include "lib/fsdp/summary.h"
 
-#include <array>
 #include <vector>
 
 #include "absl/container/btree_map.h"
@@ -15,14 +14,6 @@ namespace preflight::fsdp {
 namespace {
 
 using Rows = std::vector<std::vector<std::string>>;
-
-std::string RanksText(const google::protobuf::RepeatedField<int32_t>& ranks) {
-  return Ranges(std::vector<int>(ranks.begin(), ranks.end()));
-}
-
-std::string Place(const Diagnosis::Divergence& at) {
-  return absl::StrCat(Printable(at.op()), " number ", at.sequence(), " of group ", Quoted(at.group()));
-}
 
 // Units of one size that follow each other take one line.
 std::string UnitTable(const FsdpSchedule& schedule) {
@@ -43,21 +34,31 @@ std::string UnitTable(const FsdpSchedule& schedule) {
 
 }  // namespace
 
+std::string RanksText(const google::protobuf::RepeatedField<int32_t>& ranks) {
+  return Ranges(std::vector<int>(ranks.begin(), ranks.end()));
+}
+
+std::string PlaceText(const Diagnosis::Divergence& at) {
+  return absl::StrCat(Printable(at.op()), " number ", at.sequence(), " of group ", Quoted(at.group()));
+}
+
 std::string SummarizeDiagnosis(const Diagnosis& diagnosis) {
-  std::string text = absl::StrCat("Diagnosis of ", Count(diagnosis.world_size(), "rank"), ": ", EnumText(diagnosis.fault()), "\n");
+  std::string text =
+      absl::StrCat("Diagnosis of ", Count(diagnosis.world_size(), "rank"), ": ", EnumText(diagnosis.fault()), "\n");
   Rows facts;
   if (!diagnosis.culprit_ranks().empty()) facts.push_back({"culprits", RanksText(diagnosis.culprit_ranks())});
   if (!diagnosis.candidate_ranks().empty()) facts.push_back({"candidates", RanksText(diagnosis.candidate_ranks())});
-  if (diagnosis.has_first_divergence()) facts.push_back({"first at", Place(diagnosis.first_divergence())});
+  if (diagnosis.has_first_divergence()) facts.push_back({"first at", PlaceText(diagnosis.first_divergence())});
   text += Columns(facts, "ll");
   Rows sides = {{"ranks", "there", "from"}};
   for (const Diagnosis::Side& side : diagnosis.sides()) {
-    sides.push_back({Printable(side.ranks()) + (side.culprit() ? " (culprit)" : ""), Printable(side.call()), Printable(side.frame())});
+    sides.push_back({Printable(side.ranks()) + (side.culprit() ? " (culprit)" : ""), Printable(side.call()),
+                     Printable(side.frame())});
   }
   if (sides.size() > 1) absl::StrAppend(&text, "\n", Columns(sides, "lll"));
   Rows waits = {{"ranks", "wait in", "for"}};
   for (const Diagnosis::Wait& wait : diagnosis.waits()) {
-    waits.push_back({Printable(wait.ranks()), Place(wait.at()), Printable(wait.waits_for())});
+    waits.push_back({Printable(wait.ranks()), PlaceText(wait.at()), Printable(wait.waits_for())});
   }
   if (waits.size() > 1) absl::StrAppend(&text, "\n", Columns(waits, "lll"));
   return text;
@@ -72,16 +73,18 @@ std::string SummarizeSchedule(const FsdpSchedule& schedule) {
   for (const FsdpSchedule::Collective& collective : schedule.collectives()) {
     Total& total = totals[{collective.pass(), collective.op()}];
     ++total.calls;
-    total.bytes = CheckedAdd(total.bytes, CheckedMultiply(std::max(collective.input_elements(), collective.output_elements()),
-                                                          BitsPerElement(collective.dtype()) / 8));
+    total.bytes =
+        CheckedAdd(total.bytes, CheckedMultiply(std::max(collective.input_elements(), collective.output_elements()),
+                                                BitsPerElement(collective.dtype()) / 8));
   }
   Rows rows = {{"pass", "collective", "calls", "whole buffers"}};
   for (const auto& [kind, total] : totals) {
     rows.push_back({EnumText(kind.first), EnumText(kind.second), absl::StrCat(total.calls),
                     total.bytes ? FormatBytes(*total.bytes) : "too many"});
   }
-  return absl::StrCat("FSDP: ", Count(schedule.units_size(), "unit"), ", ", Count(schedule.collectives_size(), "collective"),
-                      " in a step\n", UnitTable(schedule), totals.empty() ? "" : "\n" + Columns(rows, "llrr"));
+  return absl::StrCat("FSDP: ", Count(schedule.units_size(), "unit"), ", ",
+                      Count(schedule.collectives_size(), "collective"), " in a step\n", UnitTable(schedule),
+                      totals.empty() ? "" : "\n" + Columns(rows, "llrr"));
 }
 
 }  // namespace preflight::fsdp

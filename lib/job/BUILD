@@ -24,6 +24,7 @@ cc_library(
     ),
     visibility = [
         "//lib:__subpackages__",
+        "//tools/fuzz:__pkg__",
     ],
     deps = [
         ":findings",
@@ -37,7 +38,7 @@ cc_test(
     name = "job_test",
     size = "medium",
     srcs = glob(["*_test.cc"]),
-    data = ["//proto:schema"],
+    data = ["//testdata:stored_jobs/released_fields.txt"] + ["//proto:schema"],
     deps = [
         ":job",
         "//lib/base",

@@ -11,7 +11,7 @@ cc_library(
         ["*.h"],
         exclude = ["summary.h"],
     ),
-    visibility = ["//tools/buf-liveness:__pkg__"],
+    visibility = ["//tools:__subpackages__"],
     deps = [
         "//lib/base",
         "//lib/formats",

@@ -1,6 +1,9 @@
 load(":precompiled.bzl", "precompiled_header")
 
-exports_files(["install.sh"])
+exports_files([
+    "install.sh",
+    "package.sh",
+])
 
 cc_library(
     name = "allocator",

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from preflight._recorder import tensors_in
 from torch import nn
 from torch.distributed import fsdp
 from torch.distributed.device_mesh import init_device_mesh
@@ -18,8 +19,6 @@ from torch.distributed.fsdp.wrap import lambda_auto_wrap_policy, size_based_auto
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
-
-from preflight._recorder import tensors_in
 
 VOCABULARY = 23
 
@@ -37,7 +36,9 @@ class Block(nn.Module):  # type: ignore[misc]
 class Net(nn.Module):  # type: ignore[misc]
     """`order` lists the layers that run, which need not be all, nor each once."""
 
-    def __init__(self, width: int, hidden: list[int], order: list[int], tied: bool = False, recompute: bool = False) -> None:
+    def __init__(
+        self, width: int, hidden: list[int], order: list[int], tied: bool = False, recompute: bool = False
+    ) -> None:
         super().__init__()
         self.embed = nn.Embedding(VOCABULARY, width)
         self.layers = nn.ModuleList(Block(width, size, bias=size % 2 == 0) for size in hidden)
@@ -75,8 +76,14 @@ class Config:
     use_orig_params: bool = False
 
     def flags(self) -> list[str]:
-        settings = ((name, item) for name, value in vars(self).items() for item in (value if type(value) is list else [value]))
-        return [f"--{name}={str(item).lower() if type(item) is bool else item}" for name, item in settings if item is not None]
+        settings = (
+            (name, item) for name, value in vars(self).items() for item in (value if type(value) is list else [value])
+        )
+        return [
+            f"--{name}={str(item).lower() if type(item) is bool else item}"
+            for name, item in settings
+            if item is not None
+        ]
 
 
 def random_case(seed: int, world_size: int | None = None, scale: int = 1) -> tuple[Net, Config]:
@@ -103,12 +110,16 @@ def random_case(seed: int, world_size: int | None = None, scale: int = 1) -> tup
         config.strategy, config.shard_size = ("hybrid", choose.choice(divisors)) if divisors else ("full", None)
     if not flat and config.strategy != "grad_op":
         config.reshard_after_forward = choose.choice([None, None, True, False])
-    config.param_dtype, config.reduce_dtype = choose.choice([(None, None)] * 2 + [("bfloat16", None), ("bfloat16", "float32")])
+    config.param_dtype, config.reduce_dtype = choose.choice(
+        [(None, None)] * 2 + [("bfloat16", None), ("bfloat16", "float32")]
+    )
     config.forward_prefetch = choose.random() < 0.3
     config.backward_prefetch = choose.choice(["pre", "post", "off"]) if flat else "pre"
     config.micro_batches = choose.choice([1, 1, 2, 5])
     config.no_sync = choose.random() < 0.5
-    config.frozen = choose.choice([[]] * 4 + [["^embed"], ["^embed", r"^layers\.0\."] if not tied else ["bias"], [r"^layers\.1\."], ["norm"]])
+    config.frozen = choose.choice(
+        [[]] * 4 + [["^embed"], ["^embed", r"^layers\.0\."] if not tied else ["bias"], [r"^layers\.1\."], ["norm"]]
+    )
     config.use_orig_params = flat and (bool(config.frozen) or choose.random() < 0.5)
     if config.use_orig_params and config.param_dtype and (config.strategy == "none" or config.world_size == 1):
         config.no_sync = False  # FSDP1 raises an exception.
@@ -148,7 +159,9 @@ def _wrap_fsdp2(model: nn.Module, config: Config, mesh: Any, types: dict[str, An
         large = config.wrap_min_elements is not None and own_elements(module) >= config.wrap_min_elements
         if not path or _is_unit(path, config) or (large and type(module) is not nn.ModuleList):
             units += [module] if own_elements(module) else []
-            fsdp.fully_shard(module, mesh=mesh, reshard_after_forward=reshard, mp_policy=fsdp.MixedPrecisionPolicy(**types))
+            fsdp.fully_shard(
+                module, mesh=mesh, reshard_after_forward=reshard, mp_policy=fsdp.MixedPrecisionPolicy(**types)
+            )
     if config.forward_prefetch:
         layers = [module for number in dict.fromkeys(model.order) for module in model.layers[number].modules()]
         in_order = [module for module in (model, model.embed, *layers, model.head) if module in units]
@@ -163,7 +176,11 @@ def wrapped(model: nn.Module, config: Config) -> nn.Module:
         if any(re.search(pattern, name) for pattern in config.frozen):
             parameter.requires_grad_(False)
     shards = {"hybrid": config.shard_size, "none": 1}.get(config.strategy)
-    shape, names = ((config.world_size // shards, shards), ("replicate", "shard")) if shards else ((config.world_size,), ("shard",))
+    shape, names = (
+        ((config.world_size // shards, shards), ("replicate", "shard"))
+        if shards
+        else ((config.world_size,), ("shard",))
+    )
     mesh = init_device_mesh("cpu", shape, mesh_dim_names=names)
     types = {key: getattr(torch, name) for key in ("param_dtype", "reduce_dtype") if (name := getattr(config, key))}
     return (_wrap_fsdp1 if config.implementation == "fsdp1" else _wrap_fsdp2)(model, config, mesh, types)
@@ -173,7 +190,9 @@ def mean(output: Any) -> torch.Tensor:
     return output.loss if hasattr(output, "loss") else output.mean()
 
 
-def train_step(model: nn.Module, optimizer: torch.optim.Optimizer, inputs: Any, config: Config, between: Any = None) -> None:
+def train_step(
+    model: nn.Module, optimizer: torch.optim.Optimizer, inputs: Any, config: Config, between: Any = None
+) -> None:
     for number in range(config.micro_batches):
         reduces = not config.no_sync or number == config.micro_batches - 1
         if isinstance(model, fsdp.FSDPModule):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import preflight
 import torch
 import transformers
 from fsdp_models import Config, fake_world, mean, train_step, wrapped
@@ -16,8 +17,6 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.distributed._tools.fsdp2_mem_tracker import FSDPMemTracker
 from torch.distributed.tensor._sharding_prop import ShardingPropagator
 from torch.utils._python_dispatch import _disable_current_modes
-
-import preflight
 
 LLAMA_8B = {
     "vocab_size": 128256, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
@@ -67,13 +66,17 @@ def llama(shape: dict[str, int], recompute: bool, dtype: torch.dtype, tokens: in
     return model, {"input_ids": ids, "labels": ids}
 
 
-def compare(shape: dict[str, int], recompute: bool, tokens: int, config: Config, folder: Path) -> tuple[int, int, float, float]:
+def compare(
+    shape: dict[str, int], recompute: bool, tokens: int, config: Config, folder: Path
+) -> tuple[int, int, float, float]:
     """The two peaks and the two times. A model that is to compute in bfloat16 is recorded in that type."""
     model, inputs = llama(shape, recompute, getattr(torch, config.param_dtype or "float32"), tokens)
     preflight.capture(model, inputs, torch.optim.AdamW(model.parameters()), loss=mean).save(folder / "step.json")
     run("prog-import {} --format=binary --output={}", folder / "step.json", folder / "step.binpb")
     config = replace(config, shard_dtype="float32")
-    pipeline = f"fsdp-check {{}} {shlex.join(config.flags())} --format=binary | buf-liveness --budget=1TiB --format=summary"
+    pipeline = (
+        f"fsdp-check {{}} {shlex.join(config.flags())} --format=binary | buf-liveness --budget=1TiB --format=summary"
+    )
     start = time.perf_counter()
     run(pipeline, folder / "step.binpb")
     seconds = time.perf_counter() - start

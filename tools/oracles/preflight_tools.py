@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-SHARED = Path(os.environ.get("PREFLIGHT_SHARED", Path(__file__).resolve().parents[3] / "shared"))
+ROOT = Path(__file__).resolve().parents[2]
+SHARED = Path(os.environ.get("PREFLIGHT_SHARED", ROOT.parent / "shared"))
 
 
 def run(pipeline: str, *words: object, exit_code: int | tuple[int, ...] = 0) -> subprocess.CompletedProcess[str]:

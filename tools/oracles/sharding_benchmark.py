@@ -40,7 +40,11 @@ def reserve_of(workload: dict[str, str]) -> float:
 
 def ours(workload: dict[str, str]) -> tuple[float, float, float]:
     """The rating, the lower bound, and the median seconds."""
-    command = ["shard-plan", SHARED / "sharding" / workload["tables"], *(f"--{flag}={workload[flag]}" for flag in FLAGS)]
+    command = [
+        "shard-plan",
+        SHARED / "sharding" / workload["tables"],
+        *(f"--{flag}={workload[flag]}" for flag in FLAGS),
+    ]
     times = []
     for _ in range(5):
         start = time.perf_counter()
@@ -101,7 +105,11 @@ def main() -> None:
     parser.add_argument("--cap", type=float, default=120, help="seconds for one run of TorchRec's planner")
     parser.add_argument("--filter", default="", help="a part of the names of the workloads to run")
     arguments = parser.parse_args()
-    print("| Workload | Default | Tuned | Ours | Better by | Over our bound | Its time | Our time | Ratio |\n" + "| --- " * 9 + "|")
+    print(
+        "| Workload | Default | Tuned | Ours | Better by | Over our bound | Its time | Our time | Ratio |\n"
+        + "| --- " * 9
+        + "|"
+    )
     for workload in csv.DictReader((SHARED / "sharding/workloads.csv").read_text().splitlines()):
         if arguments.filter not in workload["name"]:
             continue
@@ -110,7 +118,8 @@ def main() -> None:
         proposers = [GreedyProposer(), GreedyProposer(use_depth=False), DynamicProgrammingProposer()]
         tuned, _ = theirs(workload, arguments.cap, proposer=proposers, partitioner=GreedyPerfPartitioner(SortBy.PERF))
         cells = [f"{ms:.3f} ms" if math.isfinite(ms) else "none" for ms in (default, tuned, rating)]
-        cells += [f"{1 - rating / min(default, tuned):.1%}", f"{rating / bound - 1:.1%}"]
+        best = min(default, tuned)
+        cells += [f"{1 - rating / best:.1%}" if math.isfinite(best) else "", f"{rating / bound - 1:.1%}"]
         cells += [f"{its_seconds:.1f} s", f"{seconds:.3f} s", f"{its_seconds / seconds:.0f}x"]
         print("| " + " | ".join([workload["name"], *cells]) + " |", flush=True)
 

@@ -8,6 +8,7 @@ import preflight
 import pytest
 import torch
 import torch_programs as programs
+import training_steps
 import transformers
 from preflight_tools import job, run
 from torch import nn
@@ -157,3 +158,11 @@ def test_the_package_installs_with_pip(tmp_path):
     assert (tmp_path / "preflight/py.typed").exists()
     check = f"import preflight; assert preflight.capture and preflight.__file__.startswith({str(tmp_path)!r})"
     subprocess.run([sys.executable, "-c", check], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize("architecture", [training_steps.resnet50, training_steps.llama])
+def test_the_peak_is_within_three_percent_of_what_pytorch_allocates(architecture, checkpointing, tmp_path):
+    measured = training_steps.measured_peak_bytes(lambda: architecture(checkpointing, 1))
+    plan = job("buf-liveness {}", architecture(checkpointing, 1).save(tmp_path / "step.json"))["memory_plan"]
+    assert int(plan["peak_live_bytes"]) == pytest.approx(measured, rel=0.03)

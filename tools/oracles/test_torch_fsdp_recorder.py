@@ -12,12 +12,11 @@ import pytest
 import torch
 from fairscale.nn import FullyShardedDataParallel as Fairscale
 from fsdp_models import Config, Net, fake_world, random_case, train_step, wrapped
+from preflight import CaptureError
+from preflight.fsdp import record_fsdp
 from preflight_tools import job, run
 from torch.distributed.fsdp._fully_shard import _fsdp_collectives
 from torch.distributed.fsdp._fully_shard._fsdp_param_group import FSDPParamGroup
-
-from preflight import CaptureError
-from preflight.fsdp import record_fsdp
 
 TOKENS = torch.zeros(2, 3, dtype=torch.long)
 
@@ -45,7 +44,9 @@ def faults(path):
 def assert_healthy(path):
     checked = job("fsdp-check {}", path, exit_code=(0, 1))
     assert checked.get("findings", []) == []
-    assert {"INIT", "GRADIENT", "REDUCE", "UPDATE", "END_BACKWARD"} <= {event["kind"] for event in checked["fsdp_events"]}
+    assert {"INIT", "GRADIENT", "REDUCE", "UPDATE", "END_BACKWARD"} <= {
+        event["kind"] for event in checked["fsdp_events"]
+    }
 
 
 def fairscale(model, **options):
@@ -84,14 +85,19 @@ def test_fairscale_1149_loading_a_local_state_before_the_first_forward_pass(path
     with pytest.raises(AttributeError, match="_full_param_padded"), record_fsdp(model, path):
         model.load_local_state_dict(state)
     message = faults(path)["free-before-init"]
-    assert message.startswith('parameter "layers.0.norm.weight and 5 more" of unit "layers.0" is freed, and was never init')
+    assert message.startswith(
+        'parameter "layers.0.norm.weight and 5 more" of unit "layers.0" is freed, and was never init'
+    )
     assert "by _free_full_params at test_torch_fsdp_recorder.py:" in message
 
 
 @pytest.mark.parametrize("patched", [False, True], ids=["released", "with the pull request"])
 def test_fairscale_1149_a_wrapper_that_no_forward_pass_has_called(patched, path, monkeypatch):
     model = fairscale(net(order=(0, 2)))
-    with pytest.raises(AttributeError, match="_fp32_shard" if patched else "_full_param_padded"), record_fsdp(model, path):
+    with (
+        pytest.raises(AttributeError, match="_fp32_shard" if patched else "_full_param_padded"),
+        record_fsdp(model, path),
+    ):
         if patched:
             monkeypatch.setattr(model.module.layers[1], "_free_full_params", lambda: None)
         train(model)
@@ -196,7 +202,14 @@ def test_the_recorder_leaves_torch_as_it_was_and_refuses_a_plain_model(path):
     before = (torch.cuda.stream, torch.cpu.Stream.wait_stream, torch.UntypedStorage.resize_, FSDPParamGroup.unshard)
     with contextlib.suppress(ZeroDivisionError), record_fsdp(wrapped(net(), Config(4)), path):
         raise ZeroDivisionError("no")
-    assert faults(path)["crashed"].startswith("the run ended with ZeroDivisionError: no at test_torch_fsdp_recorder.py:")
+    assert faults(path)["crashed"].startswith(
+        "the run ended with ZeroDivisionError: no at test_torch_fsdp_recorder.py:"
+    )
     with pytest.raises(CaptureError, match="no module"), record_fsdp(net(), path):
         pass
-    assert before == (torch.cuda.stream, torch.cpu.Stream.wait_stream, torch.UntypedStorage.resize_, FSDPParamGroup.unshard)
+    assert before == (
+        torch.cuda.stream,
+        torch.cpu.Stream.wait_stream,
+        torch.UntypedStorage.resize_,
+        FSDPParamGroup.unshard,
+    )

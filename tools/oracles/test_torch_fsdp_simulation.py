@@ -4,6 +4,7 @@ import os
 import shlex
 from dataclasses import replace
 
+import preflight
 import pytest
 import torch
 import torch.distributed as dist
@@ -13,10 +14,7 @@ from preflight_tools import job
 from torch import nn
 from torch.export.experimental import _export_forward_backward
 
-import preflight
-
 TOKENS = torch.zeros(2, 3, dtype=torch.long)
-SEEDS = int(os.environ.get("PREFLIGHT_FSDP_SEEDS", "500"))
 
 
 def captured(model, path, inputs=TOKENS, **options):
@@ -29,27 +27,40 @@ def check(path, config, exit_code=0):
 
 
 def simulated(path, config):
+    checked = check(path, config, exit_code=(0, 1))
+    if faults := {finding["code"] for finding in checked.get("findings", []) if finding["severity"] == "ERROR"}:
+        return faults
     return [
         (call["op"], call["group_size"], int(call["input_elements"]), int(call["output_elements"]), call["dtype"])
-        for call in check(path, config)["fsdp_schedule"].get("collectives", [])
+        for call in checked["fsdp_schedule"].get("collectives", [])
     ]
 
 
 def issued(model, config):
     sharded = wrapped(model, config)
     optimizer = torch.optim.SGD(sharded.parameters(), lr=0)
-    train_step(sharded, optimizer, TOKENS, replace(config, micro_batches=1))
+    try:
+        train_step(sharded, optimizer, TOKENS, replace(config, micro_batches=1))
+    except RuntimeError as error:
+        # FSDP2 does not gather a unit for its second recomputation, for one.
+        if "mixed torch.Tensor and DTensor" not in str(error):
+            raise
+        return {"use-after-free"}
     with Collectives() as seen:
         train_step(sharded, optimizer, TOKENS, config)
     return seen.calls
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", range(520))
 def test_the_collectives_are_those_of_the_real_fsdp(seed, tmp_path):
     model, config = random_case(seed)
     with fake_world(config.world_size):
         expected = issued(model, config)
-    assert simulated(captured(model, tmp_path / "step.json"), config) == expected, (config, model.order, model.recompute)
+    assert simulated(captured(model, tmp_path / "step.json"), config) == expected, (
+        config,
+        model.order,
+        model.recompute,
+    )
 
 
 def on_gloo(rank, folder):
@@ -133,8 +144,8 @@ def test_a_parameter_that_is_used_outside_its_unit_is_an_error(tmp_path):
 
     model, config = Borrowing(4, [4], [0]), Config(2, ["^embed"])
     assert errors(model, config, tmp_path) == {"use-after-free"}
-    with fake_world(2), pytest.raises(RuntimeError, match="DTensor"):
-        issued(model, config)
+    with fake_world(2):
+        assert issued(model, config) == {"use-after-free"}
 
 
 def test_pytorch_126616_experts_that_are_units_may_run_on_some_ranks_only(tmp_path):
@@ -148,6 +159,8 @@ def test_pytorch_126616_experts_that_are_units_may_run_on_some_ranks_only(tmp_pa
             return sum(branch(x[choice == number]).sum() for number, branch in enumerate(self.branches))
 
     path = captured(Routed(), tmp_path / "step.json", torch.zeros(8, 4))
-    (warning,) = (one for one in check(path, Config(8, [r"branches\.\d"]))["findings"] if one["code"] == "conditional-units")
+    (warning,) = (
+        one for one in check(path, Config(8, [r"branches\.\d"]))["findings"] if one["code"] == "conditional-units"
+    )
     assert '"branches.0" and "branches.1" may run on some ranks only' in warning["message"]
     assert "conditional-units" not in str(check(path, Config(8, ["gate"])))

@@ -24,14 +24,17 @@ def plan(message, folder, flags="", exit_code=0):
 
 def random_table(rng, name, inference):
     features = [
-        {"pooling_factor": rng.choice([0, 0.37, 1, 2.5, 60])} | rng.choice([{}, {}, {"poolings": 3.0, "batch_size": 100}])
+        {"pooling_factor": rng.choice([0, 0.37, 1, 2.5, 60])}
+        | rng.choice([{}, {}, {"poolings": 3.0, "batch_size": 100}])
         for _ in range(rng.choice([1, 1, 3]))
     ]
     return {
         "name": name,
         "rows": int(10 ** rng.uniform(0, 8.5)),
         "dim": rng.choice([4, 16, 36, 64, 96, 128, 200, 256, 384, 1024]),
-        "dtype": rng.choice(["FP16", "INT8", "INT4", "INT2"] if inference else ["FP32", "FP32", "FP16", "BF16", "NFP8"]),
+        "dtype": rng.choice(
+            ["FP16", "INT8", "INT4", "INT2"] if inference else ["FP32", "FP32", "FP16", "BF16", "NFP8"]
+        ),
         "features": features,
         "optimizer": rng.choice(list(OPTIMIZERS)),
         "sequence": rng.random() < 0.25,
@@ -42,7 +45,10 @@ def random_table(rng, name, inference):
 def ways(table, inference, device):
     types = [kind for kind in TYPES if not table["sequence"] and (device == "CUDA" or kind in WHOLE_ROWS)]
     types = ["TABLE_WISE", "COLUMN_WISE", "ROW_WISE"] if inference else types or [*WHOLE_ROWS[:3], "ROW_WISE"]
-    kernels = [("QUANT" if inference else "FUSED") + end for end in ["", "_UVM", "_UVM_CACHING"][: 3 if device == "CUDA" else 1]]
+    kernels = [
+        ("QUANT" if inference else "FUSED") + end
+        for end in ["", "_UVM", "_UVM_CACHING"][: 3 if device == "CUDA" else 1]
+    ]
     return [(kind, kernel) for kind in types for kernel in (["DENSE"] if kind == "DATA_PARALLEL" else kernels)]
 
 
@@ -66,17 +72,29 @@ def torchrecs_shards(table, kind, kernel, width, topology):
 def test_bytes_and_times_are_torchrecs(seed, tmp_path):
     rng, inference, device = random.Random(seed), seed % 4 == 3, "CPU" if seed % 6 == 1 else "CUDA"
     world, local = [(1, 1), (4, 4), (16, 8), (12, 4), (24, 8)][seed % 5]
-    speeds = {"hbm_mem_bw": 3000, "hbm_to_ddr_mem_bw": 50, "intra_host_bw": 450, "inter_host_bw": 47} if seed > 11 else {}
-    topology = Topology(world, device.lower(), local_world_size=local, **{k: v * GIB_PER_SECOND for k, v in speeds.items()})
+    speeds = (
+        {"hbm_mem_bw": 3000, "hbm_to_ddr_mem_bw": 50, "intra_host_bw": 450, "inter_host_bw": 47} if seed > 11 else {}
+    )
+    topology = Topology(
+        world, device.lower(), local_world_size=local, **{k: v * GIB_PER_SECOND for k, v in speeds.items()}
+    )
     cluster = {"world_size": world, "local_world_size": local, "device": device}
-    cluster |= {key.removesuffix("_bw").removesuffix("_mem") + "_gib_per_second": speed for key, speed in speeds.items()}
-    settings = {"batch_size": rng.choice([1, 512, 8191]), "inference": inference, "pipeline": rng.choice(list(PIPELINES))}
+    cluster |= {
+        key.removesuffix("_bw").removesuffix("_mem") + "_gib_per_second": speed for key, speed in speeds.items()
+    }
+    settings = {
+        "batch_size": rng.choice([1, 512, 8191]),
+        "inference": inference,
+        "pipeline": rng.choice(list(PIPELINES)),
+    }
     settings |= rng.choice([{}, {"cache_ratio": 0.35}])
     tables = [random_table(rng, f"t{i}", inference) for i in range(150)]
     shards = [
         shard
         for table in tables
-        for shard in torchrecs_shards(table, *rng.choice(ways(table, inference, device)), rng.choice([None, 32]), topology)
+        for shard in torchrecs_shards(
+            table, *rng.choice(ways(table, inference, device)), rng.choice([None, 32]), topology
+        )
     ]
     given = {"tables": tables, "cluster": cluster, "sharding_settings": settings, "sharding_plan": {"shards": shards}}
     result = plan(given, tmp_path, "--check", exit_code=(0, 1))

@@ -10,7 +10,7 @@ import torchrec
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from preflight import ToolError
 from preflight.torchrec import EmbeddingShardingPlanner
-from preflight_tools import job, run
+from preflight_tools import ROOT, job, run
 from torch.distributed.optim import _apply_optimizer_in_backward
 from torchrec.distributed import DistributedModelParallel
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
@@ -38,7 +38,10 @@ def dlrm(device, rows=ROWS):
 def loss_of(model, step, rank):
     random = torch.Generator().manual_seed(WORLD * step + rank)
     lengths = torch.randint(4, (len(ROWS), BATCH), generator=random)
-    ids = [torch.randint(min(rows, 50), (int(n.sum()),), generator=random) for rows, n in zip(ROWS.values(), lengths, strict=True)]
+    ids = [
+        torch.randint(min(rows, 50), (int(n.sum()),), generator=random)
+        for rows, n in zip(ROWS.values(), lengths, strict=True)
+    ]
     sparse = torchrec.KeyedJaggedTensor(list(ROWS), torch.cat(ids), lengths=lengths.flatten())
     return (model(torch.rand(BATCH, 4, generator=random), sparse) - 1).square().mean()
 
@@ -98,13 +101,18 @@ def test_a_dlrm_trains_as_if_unsharded_in_the_memory_that_was_planned(optimizer,
 
 
 def test_torchrecs_plan_is_checked_and_loaded(tmp_path):
-    model, sharders = dlrm("meta", {name: rows * 5000 for name, rows in ROWS.items()}), [EmbeddingBagCollectionSharder()]
+    model, sharders = (
+        dlrm("meta", {name: rows * 5000 for name, rows in ROWS.items()}),
+        [EmbeddingBagCollectionSharder()],
+    )
     topology = Topology(8, "cuda", hbm_cap=2**30, local_world_size=4)
     theirs, ours = TorchRecPlanner(topology, stats=[]), EmbeddingShardingPlanner(topology)
     plan = theirs.plan(model, sharders)
     ours.describe(model, sharders, plan).save(tmp_path / "theirs.json")
     rating = NoopPerfModel(topology).rate(theirs.get_selected_options())
-    assert job("shard-plan --check {}", tmp_path / "theirs.json")["sharding_plan"]["max_rank_ms"] == pytest.approx(rating)
+    assert job("shard-plan --check {}", tmp_path / "theirs.json")["sharding_plan"]["max_rank_ms"] == pytest.approx(
+        rating
+    )
     assert str(ours.load(tmp_path / "theirs.json", model, sharders)) == str(plan)
 
     run("shard-plan {} --output={}", tmp_path / "theirs.json", tmp_path / "ours.txtpb")
@@ -117,10 +125,18 @@ def test_torchrecs_plan_is_checked_and_loaded(tmp_path):
 def test_an_optimizer_in_fused_params_is_counted():
     planner = EmbeddingShardingPlanner(Topology(1, "cuda"))
     planner.plan(dlrm("meta"), [EmbeddingBagCollectionSharder(fused_params={"optimizer": EmbOptimType.ADAM})])
-    assert all(int(s["optimizer_bytes"]) == 2 * int(s["weight_bytes"]) for s in planner.job.message["sharding_plan"]["shards"])
+    assert all(
+        int(s["optimizer_bytes"]) == 2 * int(s["weight_bytes"]) for s in planner.job.message["sharding_plan"]["shards"]
+    )
 
 
 def test_a_missing_tool_says_how_to_get_it(monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(ToolError, match="PREFLIGHT_BIN"):
         EmbeddingShardingPlanner(Topology(1, "cuda")).plan(dlrm("meta"))
+
+
+def test_the_manuals_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec((ROOT / "docs/shard-plan.md").read_text().split("```python")[1].split("```")[0], {})
+    assert job("shard-plan tables.json")["sharding_plan"] == job("shard-plan plan.json")["sharding_plan"]

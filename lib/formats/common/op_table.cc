@@ -28,11 +28,11 @@ void AddTraits(const OpTraits& more, OpTraits& traits) {
     ((traits.*fields = traits.*fields == OpTraits().*fields ? more.*fields : traits.*fields), ...);
   };
   add(&OpTraits::shape_only, &OpTraits::overwrites, &OpTraits::in_place, &OpTraits::views, &OpTraits::identity,
-      &OpTraits::copy, &OpTraits::frees, &OpTraits::sizes, &OpTraits::reorders, &OpTraits::control, &OpTraits::captures, &OpTraits::role,
-      &OpTraits::parameter, &OpTraits::gradient, &OpTraits::true_in_inference, &OpTraits::zero_in_inference,
-      &OpTraits::mode_needs, &OpTraits::inference_type, &OpTraits::inference_results, &OpTraits::draws_mask,
-      &OpTraits::may_copy, &OpTraits::fills_results, &OpTraits::trains_by_default, &OpTraits::name_attributes,
-      &OpTraits::result_name);
+      &OpTraits::copy, &OpTraits::frees, &OpTraits::sizes, &OpTraits::reorders, &OpTraits::control, &OpTraits::captures,
+      &OpTraits::role, &OpTraits::parameter, &OpTraits::gradient, &OpTraits::true_in_inference,
+      &OpTraits::zero_in_inference, &OpTraits::mode_needs, &OpTraits::inference_type, &OpTraits::inference_results,
+      &OpTraits::draws_mask, &OpTraits::may_copy, &OpTraits::fills_results, &OpTraits::trains_by_default,
+      &OpTraits::name_attributes, &OpTraits::result_name);
 }
 
 // Calls `link` for each result and its operand. Two lists of one length are paired member by member.

@@ -15,6 +15,7 @@ cc_library(
     visibility = [
         "//lib/formats:__pkg__",
         "//lib/formats/pir:__pkg__",
+        "//tools/fuzz:__pkg__",
     ],
     deps = [
         ":program_desc",

@@ -77,7 +77,8 @@ std::vector<OpTable::Row> Rows() {
 
 std::string Key(const Op& op) {
   if (op.domain() == "aten") return op.type();
-  return absl::StrCat(op.domain(), ".", ListHas("_operator math torch profiler prim fsdp", op.domain()) ? "*" : op.type());
+  return absl::StrCat(op.domain(), ".",
+                      ListHas("_operator math torch profiler prim fsdp", op.domain()) ? "*" : op.type());
 }
 
 }  // namespace

@@ -52,7 +52,8 @@ void PassOperandsByAlias(Op& branch) {
 absl::Status AddWorkspaces(const DimSizes& sizes, Program& program) {
   const auto reorders = [](const Op& op) { return !TorchOps().Of(op).reorders.empty() && !op.outputs().empty(); };
   const auto says_cpu = [](const Property& note) { return note.key() == "device" && note.text() == "cpu"; };
-  if (std::ranges::none_of(program.metadata(), says_cpu) || std::ranges::none_of(program.ops(), reorders)) return absl::OkStatus();
+  if (std::ranges::none_of(program.metadata(), says_cpu) || std::ranges::none_of(program.ops(), reorders))
+    return absl::OkStatus();
   ASSIGN_OR_RETURN(const ProgramIndex index, ProgramIndex::Build(program));
   FreshNames fresh;
   fresh.Avoid(index);

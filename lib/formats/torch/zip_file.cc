@@ -130,7 +130,7 @@ absl::StatusOr<ZipFile> ZipFile::Open(const InputFile& file) {
     zip_stat_t stat;
     if (zip_stat_index(archive, position, ZIP_FL_ENC_RAW, &stat) != 0)
       return Error("the zip archive is damaged: ", zip_strerror(archive));
-    const Entry entry = {stat.index, static_cast<int64_t>(stat.size)};
+    const Entry entry = {stat.index, static_cast<int64_t>(stat.size), std::min<uint64_t>(stat.comp_size, file.size())};
     if (entry.size < 0 || !opened.entries_.emplace(stat.name, entry).second) {
       return Error("the zip archive has ", Quoted(stat.name), " twice, or with an impossible size");
     }
@@ -158,8 +158,12 @@ absl::Status ZipFile::Stream(std::string_view name, absl::FunctionRef<void(std::
 
 absl::StatusOr<std::string> ZipFile::Read(std::string_view name) const {
   constexpr int64_t kMostBytes = 1 << 30;
-  if (const auto entry = entries_.find(name); entry != entries_.end() && entry->second.size > kMostBytes) {
-    return Error("entry ", Quoted(name), " has ", entry->second.size, " bytes, and the limit is 1 GiB");
+  const Entry entry = entries_.contains(name) ? entries_.find(name)->second : Entry();
+  if (entry.size > kMostBytes)
+    return Error("entry ", Quoted(name), " has ", entry.size, " bytes, and the limit is 1 GiB");
+  // A real graph shrinks some 50 times.
+  if (entry.size > (16 << 20) && entry.size / 200 > entry.packed_size) {
+    return Error("entry ", Quoted(name), " expands to ", entry.size, " bytes, which is over 200 times its size");
   }
   std::string bytes;
   RETURN_IF_ERROR(Stream(name, [&](std::string_view piece) { bytes += piece; }));

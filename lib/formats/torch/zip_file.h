@@ -23,6 +23,7 @@ class ZipFile {
   struct Entry {
     uint64_t position = 0;
     int64_t size = 0;
+    uint64_t packed_size = 0;
   };
 
   // For an entry's name: its new content, or nothing if it is to go.

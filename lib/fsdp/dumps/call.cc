@@ -26,7 +26,8 @@ int64_t ElementsOf(const Tensors& tensors) {
 std::string TextOf(const Tensors& tensors) {
   constexpr size_t kMostShown = 4;
   std::string text = tensors.dtype;
-  for (size_t i = 0; i < std::min(tensors.shapes.size(), kMostShown); ++i) absl::StrAppend(&text, "[", absl::StrJoin(tensors.shapes[i], ", "), "]");
+  for (size_t i = 0; i < std::min(tensors.shapes.size(), kMostShown); ++i)
+    absl::StrAppend(&text, "[", absl::StrJoin(tensors.shapes[i], ", "), "]");
   if (tensors.shapes.size() > kMostShown) absl::StrAppend(&text, " and ", tensors.shapes.size() - kMostShown, " more");
   return text;
 }
@@ -47,7 +48,8 @@ Tensors Tensors::Of(const Tree& tree, Node sizes, Node dtype) {
 
 Call MakeCall(std::string_view name, const Tensors& inputs, const Tensors& outputs) {
   name.remove_prefix(name.find(':') + 1);
-  Call call = {.op = std::string(name.substr(0, name.find(' '))), .sent = ElementsOf(inputs), .received = ElementsOf(outputs)};
+  Call call = {
+      .op = std::string(name.substr(0, name.find(' '))), .sent = ElementsOf(inputs), .received = ElementsOf(outputs)};
   const std::string_view op = call.op;
   static constexpr LazyRE2 kPeer = {R"((?:->|<-)(\d{1,7})$)"};
   if (op == "send" || op.starts_with("recv")) {
@@ -58,14 +60,17 @@ Call MakeCall(std::string_view name, const Tensors& inputs, const Tensors& outpu
   // outputs of a gather and the inputs of a scatter. In an all-to-all, and in a batch of ops, anything may differ.
   const bool gathers_all = absl::StrContains(op, "all_gather") || absl::StrContains(op, "allgather");
   const bool by_output = (gathers_all && !outputs.shapes.empty()) || op == "scatter";
-  const bool is_free = absl::StrContains(op, "barrier") || op == "coalesced" || absl::StrContains(op, "all_to_all") || absl::StrContains(op, "alltoall");
+  const bool is_free = absl::StrContains(op, "barrier") || op == "coalesced" || absl::StrContains(op, "all_to_all") ||
+                       absl::StrContains(op, "alltoall");
   if (!is_free) call.elements = by_output ? call.received : call.sent;
   if (!absl::StrContains(op, "barrier") && op != "coalesced") call.dtype = by_output ? outputs.dtype : inputs.dtype;
-  if (gathers_all && call.sent > 0 && call.received % call.sent == 0 && call.received / call.sent <= kMostRanks && outputs.shapes.size() == 1)
+  if (gathers_all && call.sent > 0 && call.received % call.sent == 0 && call.received / call.sent <= kMostRanks &&
+      outputs.shapes.size() == 1)
     call.group_size = static_cast<int>(call.received / call.sent);
   call.text = name;
   if (!inputs.shapes.empty()) absl::StrAppend(&call.text, " of ", TextOf(inputs));
-  if (!outputs.shapes.empty() && outputs.shapes != inputs.shapes) absl::StrAppend(&call.text, " into ", TextOf(outputs));
+  if (!outputs.shapes.empty() && outputs.shapes != inputs.shapes)
+    absl::StrAppend(&call.text, " into ", TextOf(outputs));
   return call;
 }
 
@@ -76,7 +81,8 @@ const std::vector<int>* RanksOf(const Tree& tree, Node ranks, Pool<std::vector<i
   const std::vector<int>* list = door.Get(absl::HashOf(spelt), [&] {
     std::vector<int> parsed;
     for (const std::string_view word : absl::StrSplit(spelt, absl::ByAnyChar("[], "), absl::SkipEmpty())) {
-      if (!absl::SimpleAtoi(word, &parsed.emplace_back()) || parsed.back() < 0 || parsed.back() >= kMostRanks) return std::vector<int>();
+      if (!absl::SimpleAtoi(word, &parsed.emplace_back()) || parsed.back() < 0 || parsed.back() >= kMostRanks)
+        return std::vector<int>();
     }
     return parsed;
   });

@@ -12,23 +12,37 @@ namespace preflight::fsdp {
 namespace {
 
 enum Key : uint8_t {
-  kGroup, kGroupId, kSequence, kOldSequence, kP2pSequence, kName, kInputSizes, kInputDtypes, kOutputSizes, kOutputDtypes,
-  kState, kRetired, kFrames, kOther,
+  kGroup,
+  kGroupId,
+  kSequence,
+  kOldSequence,
+  kP2pSequence,
+  kName,
+  kInputSizes,
+  kInputDtypes,
+  kOutputSizes,
+  kOutputDtypes,
+  kState,
+  kRetired,
+  kFrames,
+  kOther,
 };
 constexpr std::array<std::string_view, kOther> kKeys = {
-    "process_group", "pg_id", "collective_seq_id", "seq_id", "p2p_seq_id", "profiling_name", "input_sizes", "input_dtypes",
-    "output_sizes", "output_dtypes", "state", "retired", "frames"};
+    "process_group", "pg_id",        "collective_seq_id", "seq_id", "p2p_seq_id", "profiling_name", "input_sizes",
+    "input_dtypes",  "output_sizes", "output_dtypes",     "state",  "retired",    "frames"};
 using Fields = std::array<Node, kOther + 1>;
 
 bool IsLibrary(std::string_view file) {
   constexpr std::array kParts = {"site-packages/", "dist-packages/", "/lib/python", "/torch/"};
-  return !file.ends_with(".py") || file.starts_with("lib/") || std::ranges::any_of(kParts, [&](const char* part) { return absl::StrContains(file, part); });
+  return !file.ends_with(".py") || file.starts_with("lib/") ||
+         std::ranges::any_of(kParts, [&](const char* part) { return absl::StrContains(file, part); });
 }
 
 class RecordReader {
  public:
   // A pickle shares its frames, and may share anything, so the work has a limit of its own.
-  RecordReader(int64_t bytes, DumpReader& reader) : reader_(reader), tree_(reader.tree), work_left_(64 * (bytes + 1024)), frame_hashes_(tree_.containers()) {}
+  RecordReader(int64_t bytes, DumpReader& reader)
+      : reader_(reader), tree_(reader.tree), work_left_(64 * (bytes + 1024)), frame_hashes_(tree_.containers()) {}
 
   absl::StatusOr<Dump> Read(Node root) {
     const Node entries = tree_.Find(root, "entries");
@@ -39,14 +53,17 @@ class RecordReader {
     dump_.entries.reserve(tree_.Items(entries).size());
     for (const Node& entry : tree_.Items(entries)) {
       if (work_left_ < 0) break;
-      if (!Add(FieldsOf(entry))) return Error("entry ", &entry - tree_.Items(entries).data(), " lacks its group, its sequence number or its name");
+      if (!Add(FieldsOf(entry)))
+        return Error("entry ", &entry - tree_.Items(entries).data(),
+                     " lacks its group, its sequence number or its name");
     }
     if (work_left_ < 0) return Error("it repeats its parts far more often than a dump does");
     ReadStatus(tree_.Find(root, "pg_status"));
     // A group's collectives end in order, and the parts of a batch are never marked.
     std::vector<bool> later_finished(dump_.groups.size());
     for (auto entry = dump_.entries.rbegin(); entry != dump_.entries.rend() && !dump_.finishes_on_failure; ++entry) {
-      if (entry->call->direction == Call::Direction::kCollective) later_finished[entry->group] = entry->finished |= later_finished[entry->group];
+      if (entry->call->direction == Call::Direction::kCollective)
+        later_finished[entry->group] = entry->finished |= later_finished[entry->group];
     }
     return std::move(dump_);
   }
@@ -64,7 +81,8 @@ class RecordReader {
       const Node ranks = tree_.Find(members[i + 1], "ranks");
       work_left_ -= 64 + ranks.size + std::ssize(tree_.Items(ranks));
       const std::vector<int>* list = RanksOf(tree_, ranks, reader_.rank_lists);
-      if (list != nullptr) dump_.least_world_size = std::max({dump_.least_world_size, list->front() + 1, list->back() + 1});
+      if (list != nullptr)
+        dump_.least_world_size = std::max({dump_.least_world_size, list->front() + 1, list->back() + 1});
       // gloo has one entry, without a name.
       if (members[i].text().empty()) continue;
       Dump::Group& group = dump_.groups[GroupCalled(members[i].text())];
@@ -77,10 +95,13 @@ class RecordReader {
   void ReadStatus(Node status) {
     std::vector<std::pair<int64_t, int>> by_name;
     for (int group = 0; group < std::ssize(dump_.groups); ++group) {
-      if (int64_t name = 0; dump_.groups[group].members != nullptr && absl::SimpleAtoi(dump_.groups[group].name, &name)) by_name.emplace_back(name, group);
+      if (int64_t name = 0; dump_.groups[group].members != nullptr && absl::SimpleAtoi(dump_.groups[group].name, &name))
+        by_name.emplace_back(name, group);
     }
     std::ranges::sort(by_name);
-    const auto agrees = [&](const auto& known) { return known.first >= 0 && known.first < std::ssize(by_name) && by_name[known.first].second == known.second; };
+    const auto agrees = [&](const auto& known) {
+      return known.first >= 0 && known.first < std::ssize(by_name) && by_name[known.first].second == known.second;
+    };
     if (by_name.size() == dump_.groups.size() && std::ranges::all_of(group_of_id_, agrees)) {
       for (int id = 0; id < std::ssize(by_name); ++id) group_of_id_[id] = by_name[id].second;
     }
@@ -111,7 +132,8 @@ class RecordReader {
 
   const Call* CallOf(const Fields& fields) {
     const auto part = [](Node text) { return text.text().substr(0, 300); };
-    uint64_t hash = absl::HashOf(part(fields[kName]), part(FirstOf(fields[kInputDtypes])), part(FirstOf(fields[kOutputDtypes])));
+    uint64_t hash =
+        absl::HashOf(part(fields[kName]), part(FirstOf(fields[kInputDtypes])), part(FirstOf(fields[kOutputDtypes])));
     for (const Node shapes : {fields[kInputSizes], fields[kOutputSizes]}) {
       hash = absl::HashOf(hash, tree_.Items(shapes).size());
       for (const Node shape : tree_.Items(shapes)) {
@@ -148,12 +170,15 @@ class RecordReader {
     for (size_t i = 0; hash == 0 && i < std::min(tree_.Items(frames).size(), kMostInRecord); ++i) {
       innermost = tree_.Items(frames)[i];
       const std::string_view file = tree_.Find(innermost, "filename").text().substr(0, 1000);
-      if (file.ends_with(".py") && !absl::StrContains(file, "torch/")) hash = absl::HashOf(file, tree_.Find(innermost, "line").payload);
+      if (file.ends_with(".py") && !absl::StrContains(file, "torch/"))
+        hash = absl::HashOf(file, tree_.Find(innermost, "line").payload);
     }
     if (hash == 0) return nullptr;
     return reader_.stacks.Get(hash, [&] {
-      return Stack{absl::StrCat(Label(tree_.Find(innermost, "filename")), ":", tree_.Find(innermost, "line").number().value_or(0), " in ",
-                                Label(tree_.Find(innermost, "name"))), hash};
+      return Stack{absl::StrCat(Label(tree_.Find(innermost, "filename")), ":",
+                                tree_.Find(innermost, "line").number().value_or(0), " in ",
+                                Label(tree_.Find(innermost, "name"))),
+                   hash};
     });
   }
 
@@ -173,19 +198,27 @@ class RecordReader {
     const auto in_range = [](int64_t number) { return number >= 0 && number < int64_t{1} << 60; };
     if (!sequence || !in_range(*sequence) || !in_range(p2p_sequence) || fields[kName].text().empty()) return false;
     if (!fields[kGroup].is_container() && !fields[kGroupId].number()) return false;
-    Entry entry = {CallOf(fields), StackOf(fields[kFrames]), *sequence, GroupOf(fields), fields[kRetired].number() == 1 || fields[kState].text() == "completed"};
+    Entry entry = {CallOf(fields), StackOf(fields[kFrames]), *sequence, GroupOf(fields),
+                   fields[kRetired].number() == 1 || fields[kState].text() == "completed"};
     dump_.finishes_on_failure |= fields[kName].text().starts_with("gloo:");
     if (entry.call->direction != Call::Direction::kCollective) entry.sequence = p2p_sequence;
     std::vector<Entry>& entries = dump_.entries;
     const auto is_like = [&](const Entry& other, Call::Direction direction, int64_t number) {
-      return other.group == entry.group && (other.call->direction == Call::Direction::kCollective) == (direction == Call::Direction::kCollective) && other.sequence == number;
+      return other.group == entry.group &&
+             (other.call->direction == Call::Direction::kCollective) == (direction == Call::Direction::kCollective) &&
+             other.sequence == number;
     };
     // The entry that closes a batch speaks for its parts.
-    if (entry.call->op == "coalesced" && !entries.empty() && is_like(entries.back(), Call::Direction::kSend, p2p_sequence)) {
-      for (size_t i = entries.size(); i > 0 && is_like(entries[i - 1], Call::Direction::kSend, p2p_sequence); --i, --work_left_) entries[i - 1].finished |= entry.finished;
+    if (entry.call->op == "coalesced" && !entries.empty() &&
+        is_like(entries.back(), Call::Direction::kSend, p2p_sequence)) {
+      for (size_t i = entries.size(); i > 0 && is_like(entries[i - 1], Call::Direction::kSend, p2p_sequence);
+           --i, --work_left_)
+        entries[i - 1].finished |= entry.finished;
       return true;
     }
-    if (entry.call->direction == Call::Direction::kCollective && !entries.empty() && is_like(entries.back(), entry.call->direction, entry.sequence)) entries.pop_back();
+    if (entry.call->direction == Call::Direction::kCollective && !entries.empty() &&
+        is_like(entries.back(), entry.call->direction, entry.sequence))
+      entries.pop_back();
     entries.push_back(entry);
     return true;
   }
@@ -202,6 +235,8 @@ class RecordReader {
 
 }  // namespace
 
-absl::StatusOr<Dump> ReadFlightRecord(Node root, int64_t bytes, DumpReader& reader) { return RecordReader(bytes, reader).Read(root); }
+absl::StatusOr<Dump> ReadFlightRecord(Node root, int64_t bytes, DumpReader& reader) {
+  return RecordReader(bytes, reader).Read(root);
+}
 
 }  // namespace preflight::fsdp

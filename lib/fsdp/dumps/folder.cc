@@ -40,12 +40,15 @@ absl::StatusOr<std::vector<File>> ListCandidates(const std::string& folder, std:
     if (entry->is_directory(ignored)) hint = "; it has folders, which are not searched";
     const bool has_rank = RE2::PartialMatch(file.family, *kNumbered, &file.rank) && file.rank < kMostRanks;
     if (!has_rank) file.rank = -1;
-    if (!entry->is_regular_file(ignored) || file.family.starts_with('.') || (!has_rank && !RE2::PartialMatch(file.family, *kJson))) continue;
+    if (!entry->is_regular_file(ignored) || file.family.starts_with('.') ||
+        (!has_rank && !RE2::PartialMatch(file.family, *kJson)))
+      continue;
     RE2::GlobalReplace(&file.family, *kNumber, "0");
     files.push_back(std::move(file));
   }
   if (error) return Error(folder, ": ", error.message());
-  std::ranges::sort(files, [](const File& a, const File& b) { return std::tie(a.rank, a.path) < std::tie(b.rank, b.path); });
+  std::ranges::sort(files,
+                    [](const File& a, const File& b) { return std::tie(a.rank, a.path) < std::tie(b.rank, b.path); });
   return files;
 }
 
@@ -74,7 +77,8 @@ void ReadAll(std::vector<File>& files, int threads, Pools& pools) {
 
 // For each rank, its richest file. A job's traces are used only if it has no dumps.
 absl::btree_map<int, File*> ChooseFiles(std::vector<File>& files, Findings& findings) {
-  const bool has_dumps = std::ranges::any_of(files, [](const File& file) { return file.dump.ok() && !file.dump->is_trace; });
+  const bool has_dumps =
+      std::ranges::any_of(files, [](const File& file) { return file.dump.ok() && !file.dump->is_trace; });
   absl::btree_map<int, File*> chosen;
   bool warned = false;
   for (File& file : files) {
@@ -108,7 +112,8 @@ absl::StatusOr<DumpSet> ReadDumpFolder(const std::string& folder, int threads, F
   int count = 0;
   for (const File& file : files) {
     if (file.dump.ok() || !families.contains(file.family)) continue;
-    if (++count <= kMostNamed) findings.Warning("damaged-dump", file.name(), " is left out: ", file.dump.status().message());
+    if (++count <= kMostNamed)
+      findings.Warning("damaged-dump", file.name(), " is left out: ", file.dump.status().message());
     if (file.rank >= 0 && !chosen.contains(file.rank)) damaged.insert(file.rank);
   }
   if (count > kMostNamed) findings.Warning("damaged-dump", "so are ", count - kMostNamed, " more files");

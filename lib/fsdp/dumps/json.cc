@@ -39,7 +39,8 @@ class Converter {
         }
         return Close(Node::Kind::kList, first);
       case element_type::OBJECT:
-        for (const simdjson::dom::object members = value.get_object().value_unsafe(); const auto [key, item] : members) {
+        for (const simdjson::dom::object members = value.get_object().value_unsafe();
+             const auto [key, item] : members) {
           Push(Node::Text(key));
           Push(Convert(item, key == "traceEvents"));
         }

@@ -12,12 +12,46 @@ using Kind = Node::Kind;
 
 // As Python's pickletools names them.
 enum Opcode : uint8_t {
-  kMark = '(', kEmptyTuple = ')', kStop = '.', kBinBytes = 'B', kShortBinBytes = 'C', kBinFloat = 'G',
-  kBinInt = 'J', kBinInt1 = 'K', kBinInt2 = 'M', kNone = 'N', kBinString = 'T', kShortBinString = 'U', kBinUnicode = 'X',
-  kEmptyList = ']', kAppend = 'a', kAppends = 'e', kBinGet = 'h', kLongBinGet = 'j', kBinPut = 'q', kLongBinPut = 'r',
-  kSetItem = 's', kTuple = 't', kSetItems = 'u', kEmptyDict = '}', kProto = 0x80, kTuple1 = 0x85, kTuple2, kTuple3,
-  kNewTrue, kNewFalse, kLong1, kLong4, kShortBinUnicode, kBinUnicode8, kBinBytes8, kEmptySet, kAddItems, kFrozenSet,
-  kMemoize = 0x94, kFrame,
+  kMark = '(',
+  kEmptyTuple = ')',
+  kStop = '.',
+  kBinBytes = 'B',
+  kShortBinBytes = 'C',
+  kBinFloat = 'G',
+  kBinInt = 'J',
+  kBinInt1 = 'K',
+  kBinInt2 = 'M',
+  kNone = 'N',
+  kBinString = 'T',
+  kShortBinString = 'U',
+  kBinUnicode = 'X',
+  kEmptyList = ']',
+  kAppend = 'a',
+  kAppends = 'e',
+  kBinGet = 'h',
+  kLongBinGet = 'j',
+  kBinPut = 'q',
+  kLongBinPut = 'r',
+  kSetItem = 's',
+  kTuple = 't',
+  kSetItems = 'u',
+  kEmptyDict = '}',
+  kProto = 0x80,
+  kTuple1 = 0x85,
+  kTuple2,
+  kTuple3,
+  kNewTrue,
+  kNewFalse,
+  kLong1,
+  kLong4,
+  kShortBinUnicode,
+  kBinUnicode8,
+  kBinBytes8,
+  kEmptySet,
+  kAddItems,
+  kFrozenSet,
+  kMemoize = 0x94,
+  kFrame,
 };
 
 // GLOBAL, STACK_GLOBAL, REDUCE, BUILD, INST, OBJ, NEWOBJ, NEWOBJ_EX, EXT1 to EXT4, and the persistent ids.
@@ -51,7 +85,8 @@ class Machine {
   }
 
   std::string_view Take(uint64_t size) {
-    if (size <= bytes_.size() - at_) [[likely]] return {bytes_.data() + std::exchange(at_, at_ + size), size};
+    if (size <= bytes_.size() - at_) [[likely]]
+      return {bytes_.data() + std::exchange(at_, at_ + size), size};
     Fail("the pickle is cut off");
     return "";
   }
@@ -59,7 +94,8 @@ class Machine {
   template <typename Number>
   Number Read() {
     Number number = 0;
-    if (const std::string_view bytes = Take(sizeof(Number)); !bytes.empty()) std::memcpy(&number, bytes.data(), sizeof(Number));
+    if (const std::string_view bytes = Take(sizeof(Number)); !bytes.empty())
+      std::memcpy(&number, bytes.data(), sizeof(Number));
     return number;
   }
 
@@ -87,22 +123,47 @@ class Machine {
 
   bool PushValue(uint8_t opcode) {
     switch (opcode) {
-      case kBinGet: return Recall(Read<uint8_t>());
-      case kLongBinGet: return Recall(Read<uint32_t>());
-      case kBinInt1: return Push(Node::Number(Read<uint8_t>()));
-      case kBinInt2: return Push(Node::Number(Read<uint16_t>()));
-      case kBinInt: return Push(Node::Number(Read<int32_t>()));
-      case kLong1: return Push(LongOf(Take(Read<uint8_t>())));
-      case kLong4: return Push(LongOf(Take(Read<uint32_t>())));
-      case kNewTrue: case kNewFalse: return Push(Node::Number(opcode == kNewTrue ? 1 : 0));
-      case kBinFloat: Take(sizeof(double)); return Push({});
-      case kNone: return Push({});
-      case kShortBinUnicode: case kShortBinString: case kShortBinBytes: return Push(Node::Text(Take(Read<uint8_t>())));
-      case kBinUnicode: case kBinString: case kBinBytes: return Push(Node::Text(Take(Read<uint32_t>())));
-      case kBinUnicode8: case kBinBytes8: return Push(Node::Text(Take(Read<uint64_t>())));
-      case kEmptyList: case kEmptyTuple: case kEmptySet: return Push(tree_.Make(Kind::kList));
-      case kEmptyDict: return Push(tree_.Make(Kind::kDict));
-      default: return false;
+      case kBinGet:
+        return Recall(Read<uint8_t>());
+      case kLongBinGet:
+        return Recall(Read<uint32_t>());
+      case kBinInt1:
+        return Push(Node::Number(Read<uint8_t>()));
+      case kBinInt2:
+        return Push(Node::Number(Read<uint16_t>()));
+      case kBinInt:
+        return Push(Node::Number(Read<int32_t>()));
+      case kLong1:
+        return Push(LongOf(Take(Read<uint8_t>())));
+      case kLong4:
+        return Push(LongOf(Take(Read<uint32_t>())));
+      case kNewTrue:
+      case kNewFalse:
+        return Push(Node::Number(opcode == kNewTrue ? 1 : 0));
+      case kBinFloat:
+        Take(sizeof(double));
+        return Push({});
+      case kNone:
+        return Push({});
+      case kShortBinUnicode:
+      case kShortBinString:
+      case kShortBinBytes:
+        return Push(Node::Text(Take(Read<uint8_t>())));
+      case kBinUnicode:
+      case kBinString:
+      case kBinBytes:
+        return Push(Node::Text(Take(Read<uint32_t>())));
+      case kBinUnicode8:
+      case kBinBytes8:
+        return Push(Node::Text(Take(Read<uint64_t>())));
+      case kEmptyList:
+      case kEmptyTuple:
+      case kEmptySet:
+        return Push(tree_.Make(Kind::kList));
+      case kEmptyDict:
+        return Push(tree_.Make(Kind::kDict));
+      default:
+        return false;
     }
   }
 
@@ -132,19 +193,38 @@ class Machine {
 
   bool Build(uint8_t opcode) {
     switch (opcode) {
-      case kMark: marks_.push_back(stack_.size()); return true;
-      case kAppend: return Fill(Kind::kList, 1);
-      case kAppends: case kAddItems: return Fill(Kind::kList, CountToMark());
-      case kSetItem: return Fill(Kind::kDict, 2);
-      case kSetItems: return Fill(Kind::kDict, CountToMark());
-      case kTuple: case kFrozenSet: return Wrap(CountToMark());
-      case kTuple1: case kTuple2: case kTuple3: return Wrap(opcode - kTuple1 + 1);
-      case kBinPut: return Remember(Read<uint8_t>());
-      case kLongBinPut: return Remember(Read<uint32_t>());
-      case kMemoize: return Remember(memo_.size());
-      case kProto: return Read<uint8_t>() <= 5;
-      case kFrame: Take(sizeof(uint64_t)); return true;
-      default: return false;
+      case kMark:
+        marks_.push_back(stack_.size());
+        return true;
+      case kAppend:
+        return Fill(Kind::kList, 1);
+      case kAppends:
+      case kAddItems:
+        return Fill(Kind::kList, CountToMark());
+      case kSetItem:
+        return Fill(Kind::kDict, 2);
+      case kSetItems:
+        return Fill(Kind::kDict, CountToMark());
+      case kTuple:
+      case kFrozenSet:
+        return Wrap(CountToMark());
+      case kTuple1:
+      case kTuple2:
+      case kTuple3:
+        return Wrap(opcode - kTuple1 + 1);
+      case kBinPut:
+        return Remember(Read<uint8_t>());
+      case kLongBinPut:
+        return Remember(Read<uint32_t>());
+      case kMemoize:
+        return Remember(memo_.size());
+      case kProto:
+        return Read<uint8_t>() <= 5;
+      case kFrame:
+        Take(sizeof(uint64_t));
+        return true;
+      default:
+        return false;
     }
   }
 

@@ -8,8 +8,9 @@
 
 namespace preflight::fsdp {
 
-// Reads a pickle of plain data, of protocol 2 to 5. One that names a class or a function is refused, so nothing in it is
-// ever called. Floats and numbers beyond 64 bits are read as nothing. Texts point into `bytes`. A failure names the byte.
+// Reads a pickle of plain data, of protocol 2 to 5. One that names a class or a function is refused, so nothing in it
+// is ever called. Floats and numbers beyond 64 bits are read as nothing. Texts point into `bytes`. A failure names the
+// byte.
 absl::StatusOr<Node> ReadPickle(std::string_view bytes, Tree& tree);
 
 }  // namespace preflight::fsdp

@@ -20,7 +20,7 @@ absl::StatusOr<std::string> Gunzip(std::string& packed) {
   std::string bytes;
   for (int state = Z_OK; state != Z_STREAM_END;) {
     if (state != Z_OK) return Error("byte ", stream.total_in, ": the gzip stream is damaged or cut off");
-    if (stream.total_out >= most) return Error("it unpacks to over 2 GiB, or to over 200 times its size");
+    if (stream.total_out >= most) return Error("it expands to over 2 GiB, or to over 200 times its size");
     if (stream.avail_out == 0) bytes.resize(std::min((2 * bytes.size()) + (8 * packed.size()), most));
     stream.next_out = reinterpret_cast<Bytef*>(bytes.data()) + stream.total_out;
     stream.avail_out = bytes.size() - stream.total_out;
@@ -43,12 +43,14 @@ absl::StatusOr<Dump> DumpReader::Read(std::string bytes) {
     return ReadFlightRecord(root, std::ssize(bytes), *this);
   }
   if (!bytes.starts_with('{')) {
-    if (!LooksLikeText(std::string_view(bytes).substr(0, 4096))) return Error("byte 0: it is neither a pickle nor JSON");
+    if (!LooksLikeText(std::string_view(bytes).substr(0, 4096)))
+      return Error("byte 0: it is neither a pickle nor JSON");
     ASSIGN_OR_RETURN(DecodedText text, DecodeText(std::move(bytes)));
     bytes = std::move(text.utf8);
   }
   ASSIGN_OR_RETURN(const Node root, json.Read(bytes, tree));
-  return tree.Find(root, "traceEvents").is_container() ? ReadTrace(root, *this) : ReadFlightRecord(root, std::ssize(bytes), *this);
+  return tree.Find(root, "traceEvents").is_container() ? ReadTrace(root, *this)
+                                                       : ReadFlightRecord(root, std::ssize(bytes), *this);
 }
 
 }  // namespace preflight::fsdp

@@ -18,8 +18,14 @@ struct TracedOp {
 
 // Sends, receives and waits are none of these.
 constexpr auto kOps = std::to_array<TracedOp>({
-    {"allreduce", "all_reduce", 0}, {"allgather", "all_gather", 0}, {"reducescatter", "reduce_scatter", 1}, {"reduce", "reduce", 0},
-    {"broadcast", "broadcast", 0}, {"alltoall", "all_to_all", -1}, {"gather", "gather", 1}, {"scatter", "scatter", 0},
+    {"allreduce", "all_reduce", 0},
+    {"allgather", "all_gather", 0},
+    {"reducescatter", "reduce_scatter", 1},
+    {"reduce", "reduce", 0},
+    {"broadcast", "broadcast", 0},
+    {"alltoall", "all_to_all", -1},
+    {"gather", "gather", 1},
+    {"scatter", "scatter", 0},
     {"barrier", "barrier", -1},
 });
 
@@ -45,7 +51,8 @@ Tensors ArgumentOf(const Tree& tree, Node args, int position) {
 Tensors MessageOf(const Tree& tree, Node args, const TracedOp& op) {
   const bool by_output = op.op == "all_gather" || op.op == "scatter";
   if (op.input < 0) return {};
-  return {{{tree.Find(args, by_output ? "Out msg nelems" : "In msg nelems").number().value_or(0)}}, Label(tree.Find(args, "dtype"))};
+  return {{{tree.Find(args, by_output ? "Out msg nelems" : "In msg nelems").number().value_or(0)}},
+          Label(tree.Find(args, "dtype"))};
 }
 
 }  // namespace
@@ -55,16 +62,23 @@ absl::StatusOr<Dump> ReadTrace(Node root, DumpReader& reader) {
   const Node info = tree.Find(root, "distributedInfo");
   const int64_t rank = tree.Find(info, "rank").number().value_or(-1);
   const int64_t world_size = tree.Find(info, "world_size").number().value_or(0);
-  if (rank < 0 || rank >= kMostRanks || world_size > kMostRanks) return Error("the trace has no distributedInfo with its rank");
-  Dump dump = {.rank = static_cast<int>(rank), .least_world_size = static_cast<int>(std::max<int64_t>(world_size, 0)), .is_trace = true, .finishes_on_failure = true};
+  if (rank < 0 || rank >= kMostRanks || world_size > kMostRanks)
+    return Error("the trace has no distributedInfo with its rank");
+  Dump dump = {.rank = static_cast<int>(rank),
+               .least_world_size = static_cast<int>(std::max<int64_t>(world_size, 0)),
+               .is_trace = true,
+               .finishes_on_failure = true};
   absl::flat_hash_map<std::string, int> groups;
   for (const Node group : tree.Items(tree.Find(info, "pg_config"))) {
     if (const std::string name = Label(tree.Find(group, "pg_name")); groups.try_emplace(name, groups.size()).second)
-      dump.groups.push_back({name, Label(tree.Find(group, "pg_desc")), RanksOf(tree, tree.Find(group, "ranks"), reader.rank_lists)});
+      dump.groups.push_back(
+          {name, Label(tree.Find(group, "pg_desc")), RanksOf(tree, tree.Find(group, "ranks"), reader.rank_lists)});
   }
   if (dump.groups.empty()) dump.groups.push_back({"0", "default_pg"});
 
-  const auto group_of = [&](Node event) { return groups.find(tree.Find(tree.Find(event, "args"), "Process Group Name").text()); };
+  const auto group_of = [&](Node event) {
+    return groups.find(tree.Find(tree.Find(event, "args"), "Process Group Name").text());
+  };
   const absl::Span<const Node> all = tree.Items(tree.Find(root, "traceEvents"));
   const bool has_groups = std::ranges::any_of(all, [&](Node event) { return group_of(event) != groups.end(); });
   dump.mixes_groups = !has_groups && dump.groups.size() > 1;
@@ -77,8 +91,11 @@ absl::StatusOr<Dump> ReadTrace(Node root, DumpReader& reader) {
     if (op == nullptr || (has_groups && group_of(event) == groups.end())) continue;
     const Tensors tensors = has_groups ? MessageOf(tree, args, *op) : ArgumentOf(tree, args, op->input);
     const int group = has_groups ? group_of(event)->second : 0;
-    const auto make = [&] { return op->op == "scatter" ? MakeCall(op->op, {}, tensors) : MakeCall(op->op, tensors, {}); };
-    dump.entries.push_back({reader.calls.Get(absl::HashOf(op->op, tensors.shapes, tensors.dtype), make), nullptr, ++counts[group], group, true});
+    const auto make = [&] {
+      return op->op == "scatter" ? MakeCall(op->op, {}, tensors) : MakeCall(op->op, tensors, {});
+    };
+    dump.entries.push_back({reader.calls.Get(absl::HashOf(op->op, tensors.shapes, tensors.dtype), make), nullptr,
+                            ++counts[group], group, true});
   }
   return dump;
 }

@@ -16,11 +16,15 @@ struct Node {
 
   static Node Number(int64_t number) { return {Kind::kNumber, 0, number}; }
   // The text stays where it is.
-  static Node Text(std::string_view text) { return {Kind::kText, static_cast<uint32_t>(text.size()), reinterpret_cast<intptr_t>(text.data())}; }
+  static Node Text(std::string_view text) {
+    return {Kind::kText, static_cast<uint32_t>(text.size()), reinterpret_cast<intptr_t>(text.data())};
+  }
 
   bool is_container() const { return kind == Kind::kList || kind == Kind::kDict; }
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  std::string_view text() const { return kind == Kind::kText ? std::string_view(reinterpret_cast<const char*>(payload), size) : ""; }
+  std::string_view text() const {
+    return kind == Kind::kText ? std::string_view(reinterpret_cast<const char*>(payload), size) : "";
+  }
   // JSON dumps spell some numbers as text.
   std::optional<int64_t> number() const;
 
@@ -39,9 +43,13 @@ class Tree {
 
   size_t containers() const { return containers_.size(); }
   // Empty for anything but a list or a tuple.
-  absl::Span<const Node> Items(Node list) const { return list.kind == Node::Kind::kList ? Contents(list) : absl::Span<const Node>(); }
+  absl::Span<const Node> Items(Node list) const {
+    return list.kind == Node::Kind::kList ? Contents(list) : absl::Span<const Node>();
+  }
   // Keys and values in turn. Empty for anything but a dictionary.
-  absl::Span<const Node> Members(Node dict) const { return dict.kind == Node::Kind::kDict ? Contents(dict) : absl::Span<const Node>(); }
+  absl::Span<const Node> Members(Node dict) const {
+    return dict.kind == Node::Kind::kDict ? Contents(dict) : absl::Span<const Node>();
+  }
   // Nothing if it is not among the first keys, which is where the keys of a record are.
   Node Find(Node dict, std::string_view key) const;
 

@@ -9,7 +9,11 @@ namespace {
 class Blamer {
  public:
   Blamer(const History& history, const std::vector<Wait>& waits)
-      : history_(history), waits_(waits), wait_of_(history.world_size(), -1), waiting_for_(history.world_size()), explained_(waits.size()),
+      : history_(history),
+        waits_(waits),
+        wait_of_(history.world_size(), -1),
+        waiting_for_(history.world_size()),
+        explained_(waits.size()),
         accounted_(history.world_size()) {
     for (int i = 0; i < std::ssize(waits); ++i) {
       for (const int rank : waits[i].ranks) wait_of_[rank] = i;
@@ -51,8 +55,11 @@ class Blamer {
   }
 
   void Add(Diagnosis::Fault fault, const Wait& wait, const Ranks& culprits, std::string remark = "") {
-    const auto same = std::ranges::find_if(causes_, [&](const Cause& cause) { return cause.fault == fault && cause.call == wait.call; });
-    Cause& cause = same == causes_.end() ? causes_.emplace_back(Cause{fault, {}, {}, wait.group, wait.call, std::move(remark)}) : *same;
+    const auto same = std::ranges::find_if(
+        causes_, [&](const Cause& cause) { return cause.fault == fault && cause.call == wait.call; });
+    Cause& cause = same == causes_.end()
+                       ? causes_.emplace_back(Cause{fault, {}, {}, wait.group, wait.call, std::move(remark)})
+                       : *same;
     cause.culprits.insert(cause.culprits.end(), culprits.begin(), culprits.end());
     for (const int rank : culprits) Account(rank);
   }
@@ -63,7 +70,8 @@ class Blamer {
       const Wait& wait = waits_[i];
       const bool may_have_failed = history_.DumpOf(wait.ranks[0])->finishes_on_failure;
       const bool is_awaited = std::ranges::any_of(wait.ranks, [&](int rank) { return !waiting_for_[rank].empty(); });
-      if (!explained[i] && wait.finished_elsewhere && is_awaited && (!may_have_failed || wait.absent.empty())) Add(Diagnosis::STUCK_DEVICE, wait, wait.ranks);
+      if (!explained[i] && wait.finished_elsewhere && is_awaited && (!may_have_failed || wait.absent.empty()))
+        Add(Diagnosis::STUCK_DEVICE, wait, wait.ranks);
     }
   }
 
@@ -96,7 +104,8 @@ class Blamer {
     for (size_t i = 0; i < waits_.size(); ++i) {
       const Wait& wait = waits_[i];
       if (explained_[i] || !wait.absent.empty()) continue;
-      if (!wait.finished_elsewhere && !wait.call->finished && known.empty() && causes_.empty()) Add(Diagnosis::NO_PROGRESS, wait, {});
+      if (!wait.finished_elsewhere && !wait.call->finished && known.empty() && causes_.empty())
+        Add(Diagnosis::NO_PROGRESS, wait, {});
       Account(wait.ranks[0]);
     }
   }
@@ -118,12 +127,15 @@ class Blamer {
       std::ranges::stable_sort(circle, {}, rating);
       const Wait& wait = waits_[circle[0]];
       const Lane* lane = wait.group->LaneOf(wait.absent[0]);
-      const bool is_queued = lane != nullptr && wait.call->call->direction == Call::Direction::kCollective && lane->At(wait.call->sequence) != nullptr;
-      Add(is_queued ? Diagnosis::SWAPPED_ORDER : Diagnosis::MISSING_COLLECTIVE, wait, wait.absent, "; they wait for each other");
+      const bool is_queued = lane != nullptr && wait.call->call->direction == Call::Direction::kCollective &&
+                             lane->At(wait.call->sequence) != nullptr;
+      Add(is_queued ? Diagnosis::SWAPPED_ORDER : Diagnosis::MISSING_COLLECTIVE, wait, wait.absent,
+          "; they wait for each other");
       if (circle.size() == 1 || rating(circle[0]) != rating(circle[1])) continue;
       Cause& cause = causes_.back();
       cause.culprits.clear();
-      for (const int i : circle) cause.candidates.insert(cause.candidates.end(), waits_[i].absent.begin(), waits_[i].absent.end());
+      for (const int i : circle)
+        cause.candidates.insert(cause.candidates.end(), waits_[i].absent.begin(), waits_[i].absent.end());
       SortUnique(cause.candidates);
     }
   }
@@ -139,7 +151,8 @@ class Blamer {
 
 }  // namespace
 
-std::vector<Cause> ExplainWaits(const History& history, const std::vector<Wait>& waits, const std::vector<Cause>& known) {
+std::vector<Cause> ExplainWaits(const History& history, const std::vector<Wait>& waits,
+                                const std::vector<Cause>& known) {
   return Blamer(history, waits).Explain(known);
 }
 

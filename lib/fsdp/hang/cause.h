@@ -19,8 +19,8 @@ struct Cause {
   std::string remark;
 };
 
-// The collectives at which a group's members first make different calls, the earliest first. One that may follow from an
-// earlier one is left out.
+// The collectives at which a group's members first make different calls, the earliest first. One that may follow from
+// an earlier one is left out.
 std::vector<Cause> FindMismatches(const History& history);
 
 // Ranks that are held up in one call.
@@ -28,7 +28,7 @@ struct Wait {
   const Group* group = nullptr;
   const Entry* call = nullptr;  // Of the first of them.
   Ranks ranks;
-  Ranks absent;                 // Those that have not come to it.
+  Ranks absent;  // Those that have not come to it.
   bool finished_elsewhere = false;
 };
 
@@ -36,7 +36,8 @@ struct Wait {
 std::vector<Wait> FindWaits(const History& history);
 
 // Follows the waits to the ranks that wait for nobody. Waits that lead to a known cause need no other.
-std::vector<Cause> ExplainWaits(const History& history, const std::vector<Wait>& waits, const std::vector<Cause>& known);
+std::vector<Cause> ExplainWaits(const History& history, const std::vector<Wait>& waits,
+                                const std::vector<Cause>& known);
 
 }  // namespace preflight::fsdp
 

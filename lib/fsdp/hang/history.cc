@@ -9,13 +9,16 @@
 namespace preflight::fsdp {
 namespace {
 
-bool IsWorld(const Group& group) { return group.description == "default_pg" || (group.name == "0" && group.description.empty()); }
+bool IsWorld(const Group& group) {
+  return group.description == "default_pg" || (group.name == "0" && group.description.empty());
+}
 
 int SizeShownByCalls(const Group& group) {
   int size = 0;
   for (const Lane& lane : group.lanes) {
     // Uneven inputs can look like another size, so only a call that all agree with counts.
-    const auto gather = std::ranges::find_if(lane.entries, [](const Entry* entry) { return entry->call->group_size > 0; });
+    const auto gather =
+        std::ranges::find_if(lane.entries, [](const Entry* entry) { return entry->call->group_size > 0; });
     const int own = gather == lane.entries.end() ? size : (*gather)->call->group_size;
     if (size != 0 && own != size) return 0;
     size = own;
@@ -36,7 +39,8 @@ const Lane* Group::LaneOf(int rank) const {
 }
 
 std::string Group::Title() const {
-  return absl::StrCat("group ", name, description.empty() || description == "undefined" ? "" : " (" + description + ")");
+  return absl::StrCat("group ", name,
+                      description.empty() || description == "undefined" ? "" : " (" + description + ")");
 }
 
 History::History(const DumpSet& set, int least_world_size) {
@@ -87,18 +91,23 @@ void History::AddSilentMembers(Group& group) const {
 const Entry* History::UsualNext(int rank, size_t position) const {
   constexpr size_t kLongestMatch = 256;
   const std::vector<Entry>& entries = dumps_[rank]->entries;
-  const auto are_alike = [&](size_t a, size_t b) { return entries[a].group == entries[b].group && entries[a].call == entries[b].call; };
+  const auto are_alike = [&](size_t a, size_t b) {
+    return entries[a].group == entries[b].group && entries[a].call == entries[b].call;
+  };
   const Entry* best = nullptr;
   size_t best_length = 0;
   for (size_t earlier = position; earlier-- > 1 && best_length < kLongestMatch;) {
     size_t length = 0;
-    while (length < std::min(earlier, kLongestMatch) && are_alike(earlier - length - 1, position - length - 1)) ++length;
+    while (length < std::min(earlier, kLongestMatch) && are_alike(earlier - length - 1, position - length - 1))
+      ++length;
     if (length > best_length) std::tie(best, best_length) = std::pair(&entries[earlier], length);
   }
   return best;
 }
 
-std::string RanksText(const Ranks& ranks) { return absl::StrCat(ranks.size() == 1 ? "rank " : "ranks ", Ranges(ranks)); }
+std::string RanksText(const Ranks& ranks) {
+  return absl::StrCat(ranks.size() == 1 ? "rank " : "ranks ", Ranges(ranks));
+}
 
 std::string RanksDo(const Ranks& ranks, std::string_view one, std::string_view several) {
   return absl::StrCat(RanksText(ranks), " ", ranks.size() == 1 ? one : several);

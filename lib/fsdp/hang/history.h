@@ -19,9 +19,9 @@ struct Lane {
   int64_t Last() const { return entries.empty() ? 0 : entries.back()->sequence; }
 
   int rank = 0;
-  const Dump* dump = nullptr;            // Null for a rank without one.
-  const Dump::Group* status = nullptr;   // Null if its dump does not name the group.
-  std::vector<const Entry*> entries;     // By sequence number.
+  const Dump* dump = nullptr;           // Null for a rank without one.
+  const Dump::Group* status = nullptr;  // Null if its dump does not name the group.
+  std::vector<const Entry*> entries;    // By sequence number.
 };
 
 struct Group {
@@ -48,7 +48,8 @@ class History {
   const Group& GroupOf(int rank, const Entry& entry) const { return groups_[group_ids_[rank][entry.group]]; }
   const Ranks& without_dump() const { return without_dump_; }
 
-  // What followed the last time that the rank's entries before `position` were as they are now. Null if they never were.
+  // What followed the last time that the rank's entries before `position` were as they are now. Null if they never
+  // were.
   const Entry* UsualNext(int rank, size_t position) const;
 
  private:

@@ -26,7 +26,9 @@ void AddGroup(const Group& group, int64_t around, Diagnosis& diagnosis) {
   std::vector<const decltype(alike)::value_type*> lanes;
   for (const auto& lane : alike) lanes.push_back(&lane);
   const auto is_culprit = [&](int rank) { return std::ranges::binary_search(diagnosis.culprit_ranks(), rank); };
-  std::ranges::sort(lanes, std::greater(), [&](const auto* lane) { return std::tuple(is_culprit(lane->second[0]), lane->second.size(), -lane->second[0]); });
+  std::ranges::sort(lanes, std::greater(), [&](const auto* lane) {
+    return std::tuple(is_culprit(lane->second[0]), lane->second.size(), -lane->second[0]);
+  });
   lanes.resize(std::min(lanes.size(), kMostLanes));
   for (const auto* lane : lanes) {
     Diagnosis::Lane& stored = *diagnosis.add_lanes();
@@ -40,17 +42,21 @@ void AddGroup(const Group& group, int64_t around, Diagnosis& diagnosis) {
 
 }  // namespace
 
-void AddLanes(const History& history, const std::vector<Cause>& causes, const std::vector<Wait>& waits, Diagnosis& diagnosis) {
+void AddLanes(const History& history, const std::vector<Cause>& causes, const std::vector<Wait>& waits,
+              Diagnosis& diagnosis) {
   std::vector<const Group*> shown;
   const auto show = [&](const Group& group, int64_t around) {
     if (around == 0 || shown.size() == kMostGroups || std::ranges::count(shown, &group) > 0) return;
     shown.push_back(&group);
     AddGroup(group, around, diagnosis);
   };
-  const auto place = [](const Entry* call) { return call->call->direction == Call::Direction::kCollective ? call->sequence : 0; };
+  const auto place = [](const Entry* call) {
+    return call->call->direction == Call::Direction::kCollective ? call->sequence : 0;
+  };
   for (const Cause& cause : causes) show(*cause.group, place(cause.call));
   for (const Wait& wait : waits) show(*wait.group, place(wait.call));
-  for (size_t i = 0; causes.empty() && i < history.groups().size(); ++i) show(history.groups()[i], history.groups()[i].lanes[0].Last());
+  for (size_t i = 0; causes.empty() && i < history.groups().size(); ++i)
+    show(history.groups()[i], history.groups()[i].lanes[0].Last());
 }
 
 }  // namespace preflight::fsdp

@@ -6,7 +6,8 @@
 namespace preflight::fsdp {
 
 // Adds the calls around the faults and the waits, for a picture of ranks against collectives.
-void AddLanes(const History& history, const std::vector<Cause>& causes, const std::vector<Wait>& waits, Diagnosis& diagnosis);
+void AddLanes(const History& history, const std::vector<Cause>& causes, const std::vector<Wait>& waits,
+              Diagnosis& diagnosis);
 
 }  // namespace preflight::fsdp
 

@@ -8,7 +8,9 @@
 namespace preflight::fsdp {
 namespace {
 
-bool Agree(const Entry* a, const Entry* b) { return a != nullptr && b != nullptr && (a->call == b->call || a->call->Essence() == b->call->Essence()); }
+bool Agree(const Entry* a, const Entry* b) {
+  return a != nullptr && b != nullptr && (a->call == b->call || a->call->Essence() == b->call->Essence());
+}
 
 // Members that make one call.
 struct Camp {
@@ -42,14 +44,19 @@ std::vector<Camp> CampsAt(const History& history, const Group& group, int64_t se
     camps[place].ranks.push_back(lane.rank);
   }
   for (const Group& other : history.groups()) {
-    if (other.description != group.description || other.lanes.size() != group.lanes.size() || other.LaneOf(group.lanes[0].rank) != nullptr) continue;
+    if (other.description != group.description || other.lanes.size() != group.lanes.size() ||
+        other.LaneOf(group.lanes[0].rank) != nullptr)
+      continue;
     for (const Lane& lane : other.lanes) {
       const Entry* entry = lane.At(sequence);
       const auto place = entry == nullptr ? places.end() : places.find(entry->call->Essence());
-      if (place != places.end() && (sequence == 1 || Agree(lane.At(sequence - 1), camps[place->second].lane->At(sequence - 1)))) ++camps[place->second].votes;
+      if (place != places.end() &&
+          (sequence == 1 || Agree(lane.At(sequence - 1), camps[place->second].lane->At(sequence - 1))))
+        ++camps[place->second].votes;
     }
   }
-  std::ranges::stable_sort(camps, std::greater(), [](const Camp& camp) { return std::pair(camp.ranks.size(), camp.votes); });
+  std::ranges::stable_sort(camps, std::greater(),
+                           [](const Camp& camp) { return std::pair(camp.ranks.size(), camp.votes); });
   return camps;
 }
 
@@ -58,7 +65,9 @@ size_t PositionOf(const Camp& camp) { return camp.entry - camp.lane->dump->entri
 void Classify(const History& history, const Camp& right, const Camp& wrong, Cause& cause) {
   const Call& usual = *right.entry->call;
   const Call& odd = *wrong.entry->call;
-  cause.fault = usual.op != odd.op ? Diagnosis::DIFFERENT_OP : usual.dtype != odd.dtype ? Diagnosis::DIFFERENT_TYPE : Diagnosis::DIFFERENT_SIZE;
+  cause.fault = usual.op != odd.op         ? Diagnosis::DIFFERENT_OP
+                : usual.dtype != odd.dtype ? Diagnosis::DIFFERENT_TYPE
+                                           : Diagnosis::DIFFERENT_SIZE;
   const int64_t sequence = right.entry->sequence;
   const Entry* right_next = right.lane->At(sequence + 1);
   const Entry* wrong_next = wrong.lane->At(sequence + 1);
@@ -80,14 +89,16 @@ void Classify(const History& history, const Camp& right, const Camp& wrong, Caus
   };
   while (sequence - parted < kFarthestBack && stacks_differ(parted - 1)) --parted;
   if (parted < sequence && sequence - parted < kFarthestBack && right.lane->At(parted - 1) != nullptr)
-    absl::StrAppend(&cause.remark, "; their stacks differ from collective ", parted, " on, so the fault is there or earlier");
+    absl::StrAppend(&cause.remark, "; their stacks differ from collective ", parted,
+                    " on, so the fault is there or earlier");
 }
 
 Cause CauseOf(const History& history, const Group& group, const std::vector<Camp>& camps) {
   Cause cause = {.group = &group, .call = camps[0].entry};
   const bool is_tie = camps[0].ranks.size() == camps[1].ranks.size() && camps[0].votes == camps[1].votes;
   Ranks& blamed = is_tie ? cause.candidates : cause.culprits;
-  for (size_t i = is_tie ? 0 : 1; i < camps.size(); ++i) blamed.insert(blamed.end(), camps[i].ranks.begin(), camps[i].ranks.end());
+  for (size_t i = is_tie ? 0 : 1; i < camps.size(); ++i)
+    blamed.insert(blamed.end(), camps[i].ranks.begin(), camps[i].ranks.end());
   SortUnique(blamed);
   Classify(history, camps[0], camps[1], cause);
   return cause;
@@ -96,7 +107,9 @@ Cause CauseOf(const History& history, const Group& group, const std::vector<Camp
 // The sizes of an all-to-all may differ from rank to rank, but all that is sent must be received.
 std::optional<Cause> UnbalancedExchange(const Group& group) {
   const auto pending = std::ranges::find(group.lanes[0].entries, false, &Entry::finished);
-  if (pending == group.lanes[0].entries.end() || group.may_have_more || !absl::StrContains((*pending)->call->op, "all_to_all")) return std::nullopt;
+  if (pending == group.lanes[0].entries.end() || group.may_have_more ||
+      !absl::StrContains((*pending)->call->op, "all_to_all"))
+    return std::nullopt;
   Cause cause = {.fault = Diagnosis::DIFFERENT_SIZE, .group = &group, .call = *pending};
   __int128_t balance = 0;
   for (const Lane& lane : group.lanes) {
@@ -132,7 +145,8 @@ std::vector<Cause> FindMismatches(const History& history) {
   found.resize(std::min(found.size(), kMostCauses));
   std::vector<Cause> causes;
   for (const Cause& cause : found) {
-    if (std::ranges::none_of(found, [&](const Cause& other) { return comes_after(cause, other); })) causes.push_back(cause);
+    if (std::ranges::none_of(found, [&](const Cause& other) { return comes_after(cause, other); }))
+      causes.push_back(cause);
   }
   if (causes.empty() && !found.empty()) causes.push_back(found[0]);
   std::ranges::stable_partition(causes, [](const Cause& cause) { return !cause.culprits.empty(); });

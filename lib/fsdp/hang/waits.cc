@@ -20,7 +20,8 @@ std::optional<int64_t> FirstUncalled(const Group& group) {
   for (const Lane& lane : group.lanes) most = std::max(most, lane.Last());
   for (const Lane& lane : group.lanes) {
     // A member with no entries here has made no call, unless its calls may have left the ring.
-    const bool is_known = !lane.entries.empty() || (lane.dump != nullptr && most <= kMostFailedCalls && lane.dump->entries.size() < kMostFailedCalls);
+    const bool is_known = !lane.entries.empty() || (lane.dump != nullptr && most <= kMostFailedCalls &&
+                                                    lane.dump->entries.size() < kMostFailedCalls);
     if (is_known) least = std::min(least.value_or(lane.Last()), lane.Last());
   }
   return least && *least < most && most - *least <= kMostFailedCalls ? std::optional(*least + 1) : std::nullopt;
@@ -41,7 +42,8 @@ class WaitFinder {
       const Entry* call = stuck_[rank];
       if (call == nullptr) continue;
       const Group& group = history_.GroupOf(rank, *call);
-      const size_t place = IsCollective(*call) ? places.try_emplace({&group, call->sequence}, waits.size()).first->second : waits.size();
+      const size_t place =
+          IsCollective(*call) ? places.try_emplace({&group, call->sequence}, waits.size()).first->second : waits.size();
       if (place == waits.size()) waits.push_back({&group, call});
       waits[place].ranks.push_back(rank);
     }
@@ -60,16 +62,22 @@ class WaitFinder {
     return open == dump->entries.end() ? nullptr : &*open;
   }
 
-  // When a rank dies, gloo fails its peers' calls at once, and marks them as finished. A job that has ended well has its
-  // barrier last.
+  // When a rank dies, gloo fails its peers' calls at once, and marks them as finished. A job that has ended well has
+  // its barrier last.
   void AssumeLastCallsFailed() {
     const bool is_quiet = std::ranges::count(stuck_, nullptr) == std::ssize(stuck_);
     for (int rank = 0; rank < history_.world_size(); ++rank) {
       const Dump* dump = history_.DumpOf(rank);
-      if (dump == nullptr || !dump->finishes_on_failure || dump->is_trace || dump->entries.empty() || stuck_[rank] != nullptr) continue;
+      if (dump == nullptr || !dump->finishes_on_failure || dump->is_trace || dump->entries.empty() ||
+          stuck_[rank] != nullptr)
+        continue;
       const Entry& last = dump->entries.back();
-      const auto is_peer_there = [&](const Lane& lane) { return stuck_[lane.rank] != nullptr && stuck_[lane.rank] == lane.At(last.sequence); };
-      if (is_quiet ? !absl::StrContains(last.call->op, "barrier") : std::ranges::any_of(history_.GroupOf(rank, last).lanes, is_peer_there)) stuck_[rank] = &last;
+      const auto is_peer_there = [&](const Lane& lane) {
+        return stuck_[lane.rank] != nullptr && stuck_[lane.rank] == lane.At(last.sequence);
+      };
+      if (is_quiet ? !absl::StrContains(last.call->op, "barrier")
+                   : std::ranges::any_of(history_.GroupOf(rank, last).lanes, is_peer_there))
+        stuck_[rank] = &last;
     }
   }
 
@@ -96,8 +104,10 @@ class WaitFinder {
     if (!wait.absent.empty() || !wait.group->may_have_more) return;
     // The member that is missing has not shown itself. It is one that has no dump, or else one that is idle.
     wait.absent = history_.without_dump();
-    for (int rank = 0; history_.without_dump().empty() && !wait.finished_elsewhere && rank < history_.world_size(); ++rank) {
-      if (stuck_[rank] == nullptr && wait.group->LaneOf(rank) == nullptr && wait.call->sequence == 1) wait.absent.push_back(rank);
+    for (int rank = 0; history_.without_dump().empty() && !wait.finished_elsewhere && rank < history_.world_size();
+         ++rank) {
+      if (stuck_[rank] == nullptr && wait.group->LaneOf(rank) == nullptr && wait.call->sequence == 1)
+        wait.absent.push_back(rank);
     }
   }
 
@@ -111,8 +121,11 @@ class WaitFinder {
   // A send is answered if its peer is held up in a batch with the receive.
   bool IsAnswered(int rank, const Entry& entry, int peer) const {
     const Entry* first = stuck_[peer];
-    if (first == nullptr || IsCollective(*first) || &history_.GroupOf(peer, *first) != &history_.GroupOf(rank, entry)) return false;
-    return std::ranges::any_of(BatchOf(peer), [&](const Entry& other) { return other.call->direction != entry.call->direction && PeerOf(peer, other) == rank; });
+    if (first == nullptr || IsCollective(*first) || &history_.GroupOf(peer, *first) != &history_.GroupOf(rank, entry))
+      return false;
+    return std::ranges::any_of(BatchOf(peer), [&](const Entry& other) {
+      return other.call->direction != entry.call->direction && PeerOf(peer, other) == rank;
+    });
   }
 
   absl::Span<const Entry> BatchOf(int rank) const {
@@ -120,7 +133,9 @@ class WaitFinder {
     const Entry* first = stuck_[rank];
     const Entry* last = first;
     const Entry* end = &history_.DumpOf(rank)->entries.back() + 1;
-    while (last < end && last - first < kLargestBatch && last->group == first->group && last->sequence == first->sequence && !IsCollective(*last)) ++last;
+    while (last < end && last - first < kLargestBatch && last->group == first->group &&
+           last->sequence == first->sequence && !IsCollective(*last))
+      ++last;
     return {first, static_cast<size_t>(last - first)};
   }
 

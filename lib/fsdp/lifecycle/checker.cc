@@ -34,7 +34,8 @@ constexpr auto kMoves = std::to_array<Move>({
      "is freed, and was never initialised, so its whole buffer was never allocated"},
 
     {State::kNeverGathered, FsdpEvent::ALL_GATHER, State::kWhole},
-    {State::kNeverGathered, FsdpEvent::USE, State::kNeverGathered, "use-while-sharded", "is used, and was never gathered"},
+    {State::kNeverGathered, FsdpEvent::USE, State::kNeverGathered, "use-while-sharded",
+     "is used, and was never gathered"},
     {State::kNeverGathered, FsdpEvent::FREE, State::kNeverGathered, "free-before-allocate",
      "is freed, and was never gathered"},
 
@@ -63,7 +64,8 @@ struct Life {
 absl::Status CheckFields(const FsdpEvent& event) {
   const FsdpEvent::Kind kind = event.kind();
   const auto need = [&](std::string_view field, const std::string& text) {
-    return text.empty() ? Error("an event of the kind ", FsdpEvent::Kind_Name(kind), " needs a ", field) : absl::OkStatus();
+    return text.empty() ? Error("an event of the kind ", FsdpEvent::Kind_Name(kind), " needs a ", field)
+                        : absl::OkStatus();
   };
   if (kind == FsdpEvent::KIND_UNSPECIFIED || !FsdpEvent::Kind_IsValid(kind)) return Error("it has no kind");
   if (kind <= FsdpEvent::UPDATE) return need("parameter", event.parameter());
@@ -79,7 +81,8 @@ class Checker {
     int crash = kNoEvent;
     for (int i = 0; i < events_.size(); ++i) {
       const FsdpEvent& event = events_[i];
-      if (const absl::Status status = CheckFields(event); !status.ok()) return At(absl::StrCat("fsdp_events[", i, "]"), status);
+      if (const absl::Status status = CheckFields(event); !status.ok())
+        return At(absl::StrCat("fsdp_events[", i, "]"), status);
       const int stream = clocks_.Stream(event.stream());
       if (clocks_.streams() > kMostStreams) return Error("the events have more than ", kMostStreams, " streams");
       if (event.kind() == FsdpEvent::CRASH) crash = i;
@@ -149,7 +152,8 @@ class Checker {
     }
     if (event.kind() != FsdpEvent::UPDATE) return;
     if (races_with(life.reduction)) {
-      faults_.Add("stream-race", "is updated with no wait for its gradient's reduction", access.event, life.reduction.event);
+      faults_.Add("stream-race", "is updated with no wait for its gradient's reduction", access.event,
+                  life.reduction.event);
     }
     ExpectReduced(event.parameter(), access.event, life);
   }
@@ -162,8 +166,8 @@ class Checker {
 
   void MakeMove(const FsdpEvent& event, int index, Life& life) {
     if (event.kind() == FsdpEvent::FREE && event.guarded() && life.state != State::kNew && !life.is_whole()) return;
-    const auto* move =
-        std::ranges::find_if(kMoves, [&](const Move& row) { return row.from == life.state && row.event == event.kind(); });
+    const auto* move = std::ranges::find_if(
+        kMoves, [&](const Move& row) { return row.from == life.state && row.event == event.kind(); });
     if (move == kMoves.end()) return;
     if (!move->code.empty()) faults_.Add(move->code, move->problem, index, life.since);
     if (move->to != life.state) life.since = index;

@@ -35,7 +35,8 @@ std::string Faults::DescribeSubject(std::string_view subject, const FsdpEvent& e
   }
   const auto held = parameters_.find(event.unit());
   if (held == parameters_.end()) return "buffer " + Quoted(subject);
-  return absl::StrCat("buffer ", Quoted(subject), " of ", UnitText(event.unit()), " (", QuotedList(held->second, 2), ")");
+  return absl::StrCat("buffer ", Quoted(subject), " of ", UnitText(event.unit()), " (", QuotedList(held->second, 2),
+                      ")");
 }
 
 void Faults::Add(std::string_view code, std::string_view problem, int event, int other, std::string_view subject) {
@@ -58,7 +59,8 @@ void Faults::Report(Findings& findings) const {
   for (size_t i = 0; i < faults_.size(); ++i) {
     const Fault& fault = faults_[i];
     if (i == kMostListed) return findings.Error(fault.code, "and ", Count(std::ssize(faults_) - i, "more fault"));
-    findings.Error(fault.code, fault.message, fault.repeats == 0 ? "" : absl::StrCat("; and ", fault.repeats, " more like it"));
+    findings.Error(fault.code, fault.message,
+                   fault.repeats == 0 ? "" : absl::StrCat("; and ", fault.repeats, " more like it"));
   }
 }
 

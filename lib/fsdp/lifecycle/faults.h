@@ -38,7 +38,7 @@ class Faults {
   std::string DescribeSubject(std::string_view subject, const FsdpEvent& event) const;
 
   const Events& events_;
-  absl::flat_hash_map<std::string_view, std::string_view> units_;  // By parameter.
+  absl::flat_hash_map<std::string_view, std::string_view> units_;               // By parameter.
   absl::flat_hash_map<std::string_view, std::vector<std::string>> parameters_;  // By unit.
   absl::flat_hash_map<std::string, size_t> by_kind_;
   std::vector<Fault> faults_;

@@ -12,7 +12,8 @@ bool Races::IsOrdered(Access earlier, Access later) const {
 void Races::Allocate(std::string_view buffer, Access access) {
   for (const Straggler& straggler : std::exchange(stragglers_[access.moment.stream], {})) {
     if (IsOrdered(straggler.access, access)) continue;
-    faults_.Add("reuse-race", "is given back, and its memory can be handed out again while another stream still uses it",
+    faults_.Add("reuse-race",
+                "is given back, and its memory can be handed out again while another stream still uses it",
                 access.event, straggler.access.event, straggler.buffer);
   }
   // What the stream was given before may still use the same memory, so this counts as a write.

@@ -31,7 +31,9 @@ int OwnUnit(const Step& step, const Units& units, int position) {
   return deepest == kRoot ? kNone : deepest;
 }
 
-bool IsRecomputed(const Step& step, int position) { return FindAttribute(step.OpAt(position), "recomputed") != nullptr; }
+bool IsRecomputed(const Step& step, int position) {
+  return FindAttribute(step.OpAt(position), "recomputed") != nullptr;
+}
 
 std::vector<int> PlaceOps(const Step& step, const Units& units, Span span) {
   std::vector<int> places;
@@ -57,7 +59,8 @@ int CallNumber(const Op& op, std::string_view path) {
   int number = 1;
   for (int i = 0; repeats != nullptr && i < repeats->strings_size(); ++i) {
     std::string_view text = repeats->strings(i);
-    if (absl::ConsumePrefix(&text, path) && absl::ConsumePrefix(&text, "#") && absl::SimpleAtoi(text, &number)) return number;
+    if (absl::ConsumePrefix(&text, path) && absl::ConsumePrefix(&text, "#") && absl::SimpleAtoi(text, &number))
+      return number;
   }
   return 1;
 }
@@ -133,9 +136,9 @@ std::vector<Call> FindCalls(const Step& step, const Units& units) {
   const std::vector<int> sources = EarliestGradientSources(step);
   for (Call& call : calls) {
     // A detached input looks like any other in the forward pass, but no backward op comes after it.
-    call.inputs_need_gradients =
-        !call.backward.empty() && call.backward.end < step.size() &&
-        *std::min_element(sources.begin() + call.forward.start, sources.begin() + call.forward.end) < call.forward.start;
+    call.inputs_need_gradients = !call.backward.empty() && call.backward.end < step.size() &&
+                                 *std::min_element(sources.begin() + call.forward.start,
+                                                   sources.begin() + call.forward.end) < call.forward.start;
   }
   return calls;
 }

@@ -115,7 +115,8 @@ class Fsdp1 final : public Runtime {
   const std::vector<int>& Weights(int unit) const { return model_.units[unit].weights; }
 
   bool IsTrained(int unit) const {
-    return std::ranges::any_of(Weights(unit), [&](int weight) { return model_.step.weights[weight].gradient_at != kNone; });
+    return std::ranges::any_of(Weights(unit),
+                               [&](int weight) { return model_.step.weights[weight].gradient_at != kNone; });
   }
 
   void Gather(int unit) {
@@ -177,7 +178,8 @@ class Fsdp1 final : public Runtime {
     const int first = Weights(unit)[0];
     Names gradient = std::exchange(handles_[unit].gradient, {});
     const bool pads = elements * settings_.shards != model_.units[unit].flat_elements;
-    if (pads || type != settings_.ComputeType(own)) rank_.Cast(unit, type, elements * settings_.shards, first, gradient);
+    if (pads || type != settings_.ComputeType(own))
+      rank_.Cast(unit, type, elements * settings_.shards, first, gradient);
     if (settings_.gathers()) {
       const Names shard = {rank_.NewBuffer(unit, "grad_shard", type, elements, first)};
       rank_.Run("reduce_scatter", unit, gradient, shard);

@@ -71,10 +71,16 @@ class Fsdp2 final : public Runtime {
   }
 
   void PreRecompute(int unit) override {
-    if (groups_[unit].phase == Phase::kIdle) PreForward(unit);
+    if (groups_[unit].phase != Phase::kIdle || Weights(unit).empty()) return;
+    if (recomputation_root_ == kNone) recomputation_root_ = unit;
+    PreForward(unit);
   }
 
-  void PostRecompute(int /*unit*/) override {}
+  void PostRecompute(int unit) override {
+    if (unit != recomputation_root_) return;
+    recomputation_root_ = kNone;
+    ReleaseGathered(last_gathered_);
+  }
 
   void Gradient(int weight, Names gradient) override {
     rank_.Accumulate(model_.units.OfWeight(weight), std::move(gradient), rank_[weight].gradient);
@@ -105,6 +111,7 @@ class Fsdp2 final : public Runtime {
       group = {.whole = group.whole};
     }
     finished_.clear();
+    recomputation_root_ = kNone;
     ReleaseGathered(last_gathered_);
     Release(last_reduced_, {""});
     if (reduces_) rank_.Log(FsdpEvent::END_BACKWARD, kRoot, "");
@@ -172,7 +179,8 @@ class Fsdp2 final : public Runtime {
     for (const int weight : Weights(unit)) {
       if (gathered.buffer.empty()) sources.push_back(rank_[weight].shard);
       wholes.push_back(rank_.NewBuffer(kRoot, WeightAt(weight).name() + ".whole",
-                                       settings_.ComputeType(WeightAt(weight).dtype()), Shard(weight) * settings_.shards));
+                                       settings_.ComputeType(WeightAt(weight).dtype()),
+                                       Shard(weight) * settings_.shards));
       rank_[weight].whole = wholes.back();
     }
     rank_.Run("unshard", unit, sources, wholes);
@@ -250,6 +258,7 @@ class Fsdp2 final : public Runtime {
   std::vector<int> finished_;       // Units, as their forward passes ended.
   InFlight last_gathered_;
   InFlight last_reduced_;
+  int recomputation_root_ = kNone;
   bool reduces_ = true;
 };
 

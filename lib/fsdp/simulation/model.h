@@ -17,7 +17,9 @@ struct Model {
   const Units& units;
   const std::vector<Call>& calls;
 
-  int micro_batches() const { return settings.config.has_micro_batches() ? settings.config.micro_batches() : step.passes; }
+  int micro_batches() const {
+    return settings.config.has_micro_batches() ? settings.config.micro_batches() : step.passes;
+  }
   // The type that a unit's parameters have in the program.
   DType TypeOf(int unit) const { return step.weights[units[unit].weights[0]].dtype(); }
 };

@@ -178,14 +178,18 @@ void OpCopier::CopyUpdate() {
 
 void OpCopier::CopyInterface(Program& program) {
   const Program& original = step_.index->program();
-  const auto is_own = [&](ValueId value) { return step_.UseOf(value).weight == kNone && step_.UseOf(value).gradient_of == kNone; };
+  const auto is_own = [&](ValueId value) {
+    return step_.UseOf(value).weight == kNone && step_.UseOf(value).gradient_of == kNone;
+  };
   for (ValueId id = 0; id < std::ssize(names_); ++id) {
     if (IsPersistent(*step_.index->values()[id].facts) && owners_[id] == kNone) NameOf(id);
   }
   for (const std::string& name : original.inputs()) {
     if (is_own(step_.Find(name))) program.add_inputs(NameOf(step_.Find(name)));
   }
-  const auto is_there = [&](const std::string& name) { return is_own(step_.Find(name)) && !names_[step_.Find(name)].empty(); };
+  const auto is_there = [&](const std::string& name) {
+    return is_own(step_.Find(name)) && !names_[step_.Find(name)].empty();
+  };
   for (const std::string& name : original.outputs()) {
     if (is_there(name)) program.add_outputs(names_[step_.Find(name)]);
   }

@@ -40,7 +40,7 @@ class OpCopier {
   Rank& rank_;
   std::vector<std::string> names_;
   std::vector<bool> ever_named_;
-  std::vector<bool> lasts_;                 // By storage: it is there in every pass.
+  std::vector<bool> lasts_;                  // By storage: it is there in every pass.
   std::vector<std::vector<ValueId>> dying_;  // By position.
   std::vector<Names> gradients_;
   std::vector<std::string> last_used_;  // By parameter.

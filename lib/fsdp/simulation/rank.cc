@@ -15,7 +15,10 @@ std::string NameIn(const Unit& unit, std::string_view what) {
 }  // namespace
 
 Rank::Rank(const Model& model, Job& job)
-    : model_(model), job_(job), builder_(*model.step.index, *job.mutable_program()), holdings_(model.step.weights.size()) {
+    : model_(model),
+      job_(job),
+      builder_(*model.step.index, *job.mutable_program()),
+      holdings_(model.step.weights.size()) {
   for (int unit = 0; unit < std::ssize(model.units.all()); ++unit) {
     DeclareShards(unit);
     LogEach(FsdpEvent::INIT, unit, model.units[unit].weights);
@@ -31,8 +34,8 @@ void Rank::DeclareShards(int unit) {
       shard = &builder_.AddValue();
       shard->set_name(settings.flat ? builder_.FreshName(NameIn(model_.units[unit], "flat_param")) : weight.name());
       shard->set_dtype(settings.ShardType(weight.dtype()));
-      shard->set_shape(
-          ShapeOfDims(settings.flat ? std::vector{model_.units[unit].shard_elements} : ShardDims(weight, settings.shards)));
+      shard->set_shape(ShapeOfDims(settings.flat ? std::vector{model_.units[unit].shard_elements}
+                                                 : ShardDims(weight, settings.shards)));
       shard->set_persistent(true);
       *shard->mutable_parameter() = weight.value->parameter();
       shard->mutable_parameter()->set_trainable(false);

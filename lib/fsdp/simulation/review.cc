@@ -60,9 +60,11 @@ void ReviewWeights(const Model& model, Findings& findings) {
       "wrap them apart, or set use_orig_params", findings);
   const auto scalars = WeightsThat(model, [](const Weight& weight) { return weight.dims.empty(); });
   if (!settings.flat && !scalars.empty()) {
-    findings.Error("scalar-parameter", "FSDP2 refuses a parameter with no dimension; give the shape [1] to ", QuotedList(scalars));
+    findings.Error("scalar-parameter", "FSDP2 refuses a parameter with no dimension; give the shape [1] to ",
+                   QuotedList(scalars));
   }
-  const auto unused = WeightsThat(model, [](const Weight& weight) { return weight.trainable && weight.gradient_at == kNone; });
+  const auto unused =
+      WeightsThat(model, [](const Weight& weight) { return weight.trainable && weight.gradient_at == kNone; });
   if (!unused.empty()) {
     findings.Warning("unused-parameters", "this step gives no gradient to ", QuotedList(unused, 4),
                      "; if a step on some other rank does, the ranks' collectives differ and the job hangs");
@@ -99,8 +101,9 @@ void ReviewCalls(const Model& model, Findings& findings) {
   }
   for (const Unit& unit : model.units.all()) {
     if (!IsNeverCalled(model.step.index->program(), unit.path)) continue;
-    findings.Error("unit-never-called", unit.Describe(),
-                   " only holds modules and is not called itself, so FSDP's hooks would never run; wrap the modules in it");
+    findings.Error(
+        "unit-never-called", unit.Describe(),
+        " only holds modules and is not called itself, so FSDP's hooks would never run; wrap the modules in it");
   }
 }
 
@@ -133,10 +136,12 @@ void ReviewMemory(const Model& model, Findings& findings) {
 void NoteGuesses(const Model& model, Findings& findings) {
   const DType own = model.step.weights[0].dtype();
   if (const DType type = model.settings.ComputeType(own); type != own) {
-    findings.Note("guessed-activation-types", "every ", EnumText(own), " activation is taken to become ", EnumText(type),
-                  "; for a model that casts some up, record it in ", EnumText(type), " and give --shard_dtype=", EnumText(own));
+    findings.Note("guessed-activation-types", "every ", EnumText(own), " activation is taken to become ",
+                  EnumText(type), "; for a model that casts some up, record it in ", EnumText(type),
+                  " and give --shard_dtype=", EnumText(own));
   }
-  if (model.step.update.empty()) findings.Note("no-optimizer", "the program has no optimizer, so no state is counted for one");
+  if (model.step.update.empty())
+    findings.Note("no-optimizer", "the program has no optimizer, so no state is counted for one");
 }
 
 }  // namespace

@@ -30,7 +30,8 @@ absl::Status CheckConfig(const FsdpConfig& config, bool flat) {
     return Error("backward_prefetch=", EnumText(config.backward_prefetch()), " needs --implementation=fsdp1");
   }
   if (!flat && config.use_orig_params()) return Error("use_orig_params needs --implementation=fsdp1");
-  if (config.has_shard_size() && config.strategy() != FsdpConfig::HYBRID) return Error("shard_size needs --strategy=hybrid");
+  if (config.has_shard_size() && config.strategy() != FsdpConfig::HYBRID)
+    return Error("shard_size needs --strategy=hybrid");
   if (config.strategy() == FsdpConfig::GRAD_OP && config.reshard_after_forward()) {
     return Error("the strategy grad_op keeps units whole after their forward pass, so it cannot reshard_after_forward");
   }

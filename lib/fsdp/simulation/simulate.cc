@@ -17,7 +17,15 @@ constexpr int kMostPassesWritten = 3;
 
 struct Hook {
   // In the order in which they run between two ops.
-  enum Kind : uint8_t { kPostForward, kPreForward, kGradient, kPostBackward, kPreBackward, kPostRecompute, kPreRecompute };
+  enum Kind : uint8_t {
+    kPostForward,
+    kPreForward,
+    kGradient,
+    kPostBackward,
+    kPreBackward,
+    kPostRecompute,
+    kPreRecompute
+  };
 
   int position = 0;
   Kind kind = kPreForward;
@@ -32,15 +40,18 @@ std::vector<Hook> PlaceHooks(const Model& model, const Runtime& runtime) {
     hooks.push_back({call.forward.start, Hook::kPreForward, {i, 0}, call.unit});
     hooks.push_back({call.forward.end, Hook::kPostForward, {-i, 0}, call.unit});
     // Hooks on one tensor run in the order in which they were set, which is from the inside out.
-    if (!call.backward.empty()) hooks.push_back({call.backward.start, Hook::kPreBackward, {-call.forward.end, -i}, call.unit});
-    if (const int at = runtime.PostBackwardAt(i); at != kNone) hooks.push_back({at, Hook::kPostBackward, {-i, 0}, call.unit});
+    if (!call.backward.empty())
+      hooks.push_back({call.backward.start, Hook::kPreBackward, {-call.forward.end, -i}, call.unit});
+    if (const int at = runtime.PostBackwardAt(i); at != kNone)
+      hooks.push_back({at, Hook::kPostBackward, {-i, 0}, call.unit});
   }
   for (int i = 0; const Recomputation& again : FindRecomputations(model.step, model.units)) {
     hooks.push_back({again.span.start, Hook::kPreRecompute, {++i, 0}, again.unit});
     if (again.returns) hooks.push_back({again.span.end, Hook::kPostRecompute, {-i, 0}, again.unit});
   }
   for (int i = 0; i < std::ssize(model.step.weights); ++i) {
-    if (const int at = model.step.weights[i].gradient_at; at != kNone) hooks.push_back({at, Hook::kGradient, {i, 0}, i});
+    if (const int at = model.step.weights[i].gradient_at; at != kNone)
+      hooks.push_back({at, Hook::kGradient, {i, 0}, i});
   }
   std::ranges::sort(hooks, {}, [](const Hook& hook) { return std::tuple(hook.position, hook.kind, hook.order); });
   return hooks;
@@ -112,7 +123,9 @@ void RunStep(const Model& model, Job& result) {
 
 }  // namespace
 
-bool IsRankProgram(const Program& program) { return std::ranges::count(program.metadata(), kRankKey, &Property::key) > 0; }
+bool IsRankProgram(const Program& program) {
+  return std::ranges::count(program.metadata(), kRankKey, &Property::key) > 0;
+}
 
 absl::Status Simulate(const ProgramIndex& index, Job& job, Findings& findings) {
   ASSIGN_OR_RETURN(Settings settings, ResolveSettings(job.fsdp(), job.cluster()));

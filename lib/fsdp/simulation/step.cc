@@ -46,7 +46,8 @@ absl::Status FindWeights(Settings& settings, Step& step) {
       std::optional<int64_t> elements = 1;
       for (const int64_t size : *dims) elements = CheckedMultiply(elements, std::max<int64_t>(size, 1));
       total = CheckedAdd(total, CheckedMultiply(CheckedAdd(elements, 16), settings.shards));
-      if (!total || *total > kMostElements) return Error("the parameters are too large to count, at ", Quoted(value.name()));
+      if (!total || *total > kMostElements)
+        return Error("the parameters are too large to count, at ", Quoted(value.name()));
       number = static_cast<int>(step.weights.size());
       step.weights.push_back({.value = &value,
                               .dims = *dims,
@@ -116,6 +117,21 @@ std::vector<bool> DropNeedlessBackwardOps(std::vector<bool> needed, Step& step) 
   return relieved;
 }
 
+bool IsWithin(std::string_view path, std::string_view module) {
+  return path.starts_with(module) && (path.size() == module.size() || path[module.size()] == '.');
+}
+
+// Python keeps a module's argument until the module returns. `maker` is the path of the module that made the value.
+int EndOfCallee(const Step& step, std::string_view maker, int position) {
+  const std::string_view reader = step.OpAt(position).module();
+  size_t dot = reader.find('.');
+  while (dot != std::string_view::npos && IsWithin(maker, reader.substr(0, dot))) dot = reader.find('.', dot + 1);
+  const std::string_view callee = reader.substr(0, dot);
+  if (callee.empty() || IsWithin(maker, callee)) return position;
+  while (position + 1 < step.backward_start && IsWithin(step.OpAt(position + 1).module(), callee)) ++position;
+  return position;
+}
+
 void FindEnds(const std::vector<bool>& relieved, Step& step) {
   for (int position = 0; position < step.size(); ++position) {
     for (const Mention& mention : step.index->OwnMentions(step.pass[position])) {
@@ -124,7 +140,11 @@ void FindEnds(const std::vector<bool>& relieved, Step& step) {
       const bool trained = use.gradient_of != kNone && step.weights[use.gradient_of].trainable;
       if (trained && mention.writes()) step.weights[use.gradient_of].gradient_at = position + 1;
       const bool dies_at_last_use = !relieved.empty() && (relieved[storage] || use.gradient_of != kNone);
-      if (!trained && mention.frees() != dies_at_last_use) use.freed_after = position;
+      if (trained || mention.frees() == dies_at_last_use) continue;
+      const OpId maker = step.index->values()[mention.value].first_writer;
+      const bool is_argument = dies_at_last_use && maker != kNone && position < step.backward_start;
+      use.freed_after = std::max(
+          use.freed_after, is_argument ? EndOfCallee(step, step.index->ops()[maker].op->module(), position) : position);
     }
   }
 }
@@ -138,7 +158,8 @@ absl::StatusOr<Step> TakeApart(const ProgramIndex& index, Settings& settings) {
   SplitOps(step);
   auto [gradients, any_frozen] = MarkGradients(step);
   FindEnds(any_frozen ? DropNeedlessBackwardOps(std::move(gradients), step) : std::vector<bool>(), step);
-  if (std::ranges::none_of(step.weights, [&](const Weight& weight) { return weight.gradient_at > step.backward_start; })) {
+  if (std::ranges::none_of(step.weights,
+                           [&](const Weight& weight) { return weight.gradient_at > step.backward_start; })) {
     return Error(any_frozen ? "every parameter is frozen"
                             : "the program has no backward pass that gives a parameter a gradient; record a step with "
                               "preflight.capture, or export a joint graph");

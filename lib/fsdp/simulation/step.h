@@ -26,7 +26,7 @@ struct Weight {
 
 // What one storage of the program is to a training step.
 struct StorageUse {
-  int weight = kNone;  // It is that parameter,
+  int weight = kNone;       // It is that parameter,
   int gradient_of = kNone;  // or its gradient.
   int freed_after = kNone;  // A position in the pass.
 };

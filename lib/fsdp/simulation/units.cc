@@ -74,7 +74,8 @@ void Units::Measure(const Step& step, const Settings& settings, Unit& unit) cons
     unit.shard_elements += ShardElements(weight, settings.shards);
   }
   if (!settings.flat) return;
-  if (aligns) unit.flat_elements = RoundUp(unit.flat_elements, settings.gathers() ? settings.shards : settings.replicas);
+  if (aligns)
+    unit.flat_elements = RoundUp(unit.flat_elements, settings.gathers() ? settings.shards : settings.replicas);
   unit.shard_elements = RoundUp(unit.flat_elements, settings.shards) / settings.shards;
 }
 

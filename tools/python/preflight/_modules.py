@@ -52,7 +52,9 @@ class ModulePaths:
     def _enter(self, path: str, *_: Any) -> None:
         node = torch._C._current_autograd_node()
         if node is not None:
-            self._running.append(Place(path, self._by_node.get(node._sequence_nr(), self._last).repeats, recomputed=True))
+            self._running.append(
+                Place(path, self._by_node.get(node._sequence_nr(), self._last).repeats, recomputed=True)
+            )
             return
         if not path and not self._running:
             self._calls.clear()

@@ -32,8 +32,14 @@ class Positions:
     def run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Gives what follows from `torch.arange` alone its content, and leaves any other op to the fake mode."""
         leaves = tree_leaves((args, kwargs))
-        storages = [leaf.untyped_storage() for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided]
-        known = all(map(self._known.__contains__, storages)) if storages else function.overloadpacket is torch.ops.aten.arange
+        storages = [
+            leaf.untyped_storage() for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided
+        ]
+        known = (
+            all(map(self._known.__contains__, storages))
+            if storages
+            else function.overloadpacket is torch.ops.aten.arange
+        )
         random = torch.Tag.nondeterministic_seeded in function.tags
         if not known or random or any(isinstance(leaf, torch.SymInt) for leaf in leaves):
             # What it writes into a known tensor is not known.

@@ -35,7 +35,9 @@ class Table:
         if config and constraints.pooling_factors == ParameterConstraints().pooling_factors:
             features *= max(len(config.feature_names), 1)
         for key, values in (("poolings", constraints.num_poolings), ("batch_size", constraints.batch_sizes)):
-            features = [one | {key: value} for one, value in zip(features, values, strict=False)] if values else features
+            features = (
+                [one | {key: value} for one, value in zip(features, values, strict=False)] if values else features
+            )
         is_weighted = getattr(self.module, "is_weighted", None)
         return {
             "name": self.name,
@@ -55,7 +57,9 @@ class Table:
         kernels = {kernel for kind in types for kernel in self.sharder.compute_kernels(kind, device)}
         kernels &= set(wanted.compute_kernels or _KERNELS) & set(_KERNELS)
         if not kernels:
-            raise ValueError(f"table {self.name}: its sharder and constraints leave no type and kernel that shard-plan has")
+            raise ValueError(
+                f"table {self.name}: its sharder and constraints leave no type and kernel that shard-plan has"
+            )
         ratio = wanted.cache_params.load_factor if wanted.cache_params else None
         return {
             "table": self.name,
@@ -80,7 +84,9 @@ class Table:
         optimizer = given or marked or self.fused_params.get("optimizer")
         if optimizer is None:
             return None
-        name = str(getattr(optimizer, "name", None) or optimizer.__name__).upper().replace("_", "").removeprefix("EXACT")
+        name = (
+            str(getattr(optimizer, "name", None) or optimizer.__name__).upper().replace("_", "").removeprefix("EXACT")
+        )
         return name.replace("PARTIAL", "PARTIAL_").replace("ROWWISE", "ROWWISE_").replace("LARS", "LARS_")
 
 
@@ -128,7 +134,11 @@ def cluster_message(topology: Topology) -> Message:
 
 def shard_messages(table: Table, sharding: Any) -> list[Message]:
     """`sharding` is the table's ParameterSharding."""
-    common = {"table": table.name, "sharding": sharding.sharding_type.upper(), "kernel": sharding.compute_kernel.upper()}
+    common = {
+        "table": table.name,
+        "sharding": sharding.sharding_type.upper(),
+        "kernel": sharding.compute_kernel.upper(),
+    }
     if sharding.sharding_spec is None:
         message = table.message()
         return [common | {"ranks": sharding.ranks, "rows": message["rows"], "columns": message["dim"]}]

@@ -71,7 +71,9 @@ class EmbeddingShardingPlanner:
         """Raises TorchRec's PlannerError, with the cause and what would fit, if the tables do not."""
         return self._run(module, sharders, self._flags)
 
-    def collective_plan(self, module: torch.nn.Module, sharders: list[Any] | None = None, pg: Any = None) -> ShardingPlan:
+    def collective_plan(
+        self, module: torch.nn.Module, sharders: list[Any] | None = None, pg: Any = None
+    ) -> ShardingPlan:
         """Plans on the group's first rank. All ranks get the plan, or all get the error."""
 
         def plan_or_error() -> Any:
@@ -85,7 +87,9 @@ class EmbeddingShardingPlanner:
             raise result[0](result[1])
         return result
 
-    def describe(self, module: torch.nn.Module, sharders: list[Any] | None = None, plan: ShardingPlan | None = None) -> Job:
+    def describe(
+        self, module: torch.nn.Module, sharders: list[Any] | None = None, plan: ShardingPlan | None = None
+    ) -> Job:
         """The tables, the cluster and the settings as a Job. With a plan from any planner, it is for --check or --from."""
         sharders = sharders or get_default_sharders()
         tables = find_tables(module, sharders, self._constraints)
@@ -100,18 +104,26 @@ class EmbeddingShardingPlanner:
         }
         if any(table.fused_params.get("prefetch_pipeline") for table in tables):
             settings["pipeline"] = "PREFETCH_SPARSE_DIST"
-        job = {"tables": [table.message() for table in tables], "cluster": cluster_message(topology), "sharding_settings": settings}
+        job = {
+            "tables": [table.message() for table in tables],
+            "cluster": cluster_message(topology),
+            "sharding_settings": settings,
+        }
         if plan is not None:
             shardings = [(table, plan.plan[table.path][table.own_name]) for table in tables]
             job["sharding_plan"] = {"shards": [shard for pair in shardings for shard in shard_messages(*pair)]}
         return Job({"format_version": 1, **job})
 
-    def load(self, path: str | os.PathLike[str], module: torch.nn.Module, sharders: list[Any] | None = None) -> ShardingPlan:
+    def load(
+        self, path: str | os.PathLike[str], module: torch.nn.Module, sharders: list[Any] | None = None
+    ) -> ShardingPlan:
         """The plan of a saved Job in any format, once it has been checked against this model and topology."""
         saved = run_tool("shard-plan", ["--check", "--", os.fspath(path)])
         return self._run(module, sharders, ["--check"], {"sharding_plan": saved["sharding_plan"]})
 
-    def _run(self, module: torch.nn.Module, sharders: list[Any] | None, flags: list[str], more: Message | None = None) -> ShardingPlan:
+    def _run(
+        self, module: torch.nn.Module, sharders: list[Any] | None, flags: list[str], more: Message | None = None
+    ) -> ShardingPlan:
         tables = find_tables(module, sharders or get_default_sharders(), self._constraints)
         if not tables:
             return ShardingPlan({})
@@ -120,7 +132,9 @@ class EmbeddingShardingPlanner:
         for finding in result.get("findings", []):
             if finding["severity"] == "ERROR":
                 too_large = finding["code"].endswith("does-not-fit")
-                raise PlannerError(finding["message"], PlannerErrorType.INSUFFICIENT_STORAGE if too_large else PlannerErrorType.OTHER)
+                raise PlannerError(
+                    finding["message"], PlannerErrorType.INSUFFICIENT_STORAGE if too_large else PlannerErrorType.OTHER
+                )
             _logger.log(logging.WARNING if finding["severity"] == "WARNING" else logging.INFO, "%s", finding["message"])
         shards = defaultdict(list)
         for shard in result["sharding_plan"]["shards"]:

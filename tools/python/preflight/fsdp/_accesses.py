@@ -80,9 +80,13 @@ class Accesses(TorchDispatchMode):  # type: ignore[misc]
         if function.is_view or short in _TOUCH_NO_DATA:
             return self._run_view(function, args, kwargs)
         operands = {storage._cdata for storage in _storages((args, kwargs))}
-        for position, formal in enumerate([] if short.endswith("_like") or short.startswith("new_") else schema.arguments):
+        for position, formal in enumerate(
+            [] if short.endswith("_like") or short.startswith("new_") else schema.arguments
+        ):
             # The schemas of collectives do not say that they write their first argument.
-            written = formal.alias_info.is_write if formal.alias_info else position == 0 and function.namespace == "c10d"
+            written = (
+                formal.alias_info.is_write if formal.alias_info else position == 0 and function.namespace == "c10d"
+            )
             for storage in _storages(args[position] if position < len(args) else kwargs.get(formal.name)):
                 self._access(self._buffer(storage), written, name)
         result = function(*args, **kwargs)

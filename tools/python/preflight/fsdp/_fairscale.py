@@ -12,7 +12,9 @@ from preflight.fsdp._watch import Watch, flat_name
 
 def _declare(watch: Watch, wrapper: Any) -> None:
     unit = watch.paths[wrapper]
-    names = {parameter: name for name, parameter in wrapper.named_parameters()} if not wrapper.flatten_parameters else {}
+    names = (
+        {parameter: name for name, parameter in wrapper.named_parameters()} if not wrapper.flatten_parameters else {}
+    )
     for parameter in wrapper.params:
         members = [f"{path}.{name}".lstrip(".") for path, _, name in getattr(parameter, "_param_infos", [])]
         name = flat_name(unit, members or [names.get(parameter, f"parameter_{len(names)}")])

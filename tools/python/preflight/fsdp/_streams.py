@@ -42,7 +42,9 @@ class Streams:
 
         def note(kind: str, event: Any, stream: Any = None) -> None:
             if hasattr(event, "marker"):
-                log.add(kind, marker=event.marker, stream=self.name(stream or torch.cpu.current_stream()), call=_caller())
+                log.add(
+                    kind, marker=event.marker, stream=self.name(stream or torch.cpu.current_stream()), call=_caller()
+                )
 
         def record_event(stream: Any, event: Any = None) -> Any:
             event = event or torch.cpu.Event()

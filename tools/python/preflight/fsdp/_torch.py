@@ -5,6 +5,7 @@ from typing import Any
 from unittest import mock
 
 from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel, _flat_param, _runtime_utils
+from torch.distributed.fsdp import fully_sharded_data_parallel as _wrapper
 from torch.distributed.fsdp._fully_shard import _fsdp_param, _fsdp_param_group, _fsdp_state
 
 from preflight.fsdp._watch import Watch, flat_name, join
@@ -71,6 +72,11 @@ def watch_fsdp1(watch: Watch) -> bool:
     def unit_of(_state: Any, handle: Any, *_: Any) -> str:
         return units.get(handle, "")
 
+    def start_forward(_state: Any, handle: Any) -> None:
+        """Autograd may refuse the views of a freed buffer before any op gets to read it."""
+        if handle and handle.needs_unshard():
+            watch.note("USE", handle, call="forward")
+
     def gradient(_state: Any, handle: Any, *_: Any) -> None:
         if handle.flat_param.grad is not None:
             watch.note("GRADIENT", handle)
@@ -82,6 +88,7 @@ def watch_fsdp1(watch: Watch) -> bool:
         if hasattr(flat, "_local_shard"):
             initialise(handle)
     watch.hook(_flat_param.FlatParamHandle, "init_flat_param_attributes", after=initialise)
+    watch.hook(_wrapper, "_pre_forward_unshard", after=start_forward)
     watch.hook(_runtime_utils, "_unshard", unit=unit_of)
     watch.hook(_runtime_utils, "_post_backward_hook", before=gradient, unit=unit_of)
     for name in ("_reduce_grad", "_reduce_grad_no_shard"):

@@ -1,0 +1,104 @@
+#include <random>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/substitute.h"
+#include "lib/fsdp/check.h"
+#include "lib/program/frees.h"
+#include "lib/program/validate.h"
+#include "lib/testing/testing.h"
+
+namespace preflight::fsdp {
+namespace {
+
+using Collective = FsdpSchedule::Collective;
+
+// Layers "layers.N", each of a weight of `rows[N]` x 3, in a root that has a weight of 7.
+Job Chain(const std::vector<int>& rows, std::string_view settings) {
+  std::string values = R"(inputs: "h0" values { name: "scale" dtype: FLOAT32 shape: "[7]" parameter {} }
+                          values { name: "dscale" dtype: FLOAT32 shape: "[7]" gradient_of: "scale" })";
+  std::string forward = "h1 = mul(h0, scale)\n";
+  std::string backward = "dscale = mul(d1, h0) { role: BACKWARD }\n";
+  for (size_t i = 1; i <= rows.size(); ++i) {
+    absl::SubstituteAndAppend(&values, R"(
+      values { name: "layers.$0.w" dtype: FLOAT32 shape: "[$1, 3]" parameter {} }
+      values { name: "g$0" dtype: FLOAT32 shape: "[$1, 3]" gradient_of: "layers.$0.w" })",
+                              i, rows[i - 1]);
+    absl::SubstituteAndAppend(&forward, "h$1 = mm(h$0, layers.$0.w)\n", i, i + 1);
+    backward =
+        absl::Substitute("d$0, g$0 = mm_backward(d$1, h$0, layers.$0.w) { role: BACKWARD }\n$2", i, i + 1, backward);
+  }
+  absl::SubstituteAndAppend(&forward, "d$0 = ones_like(h$0) { role: BACKWARD }\n", rows.size() + 1);
+  Job job = ParseJob(std::string(settings));
+  *job.mutable_program() = ParseProgram(absl::StrCat(values, "\n", forward, backward));
+  job.mutable_fsdp()->add_wrap(R"(layers\.\d+$)");
+  return job;
+}
+
+absl::Status Check(Job& job, Findings& findings) {
+  const ProgramIndex index = IndexOf(job.program());
+  return CheckJob(&index, job, findings);
+}
+
+// "G4" is an all-gather of shards of 4 elements, "S4" a reduce-scatter, and "A4" an all-reduce.
+std::string Sequence(Job job) {
+  Findings findings;
+  if (const absl::Status status = Check(job, findings); !status.ok()) return MessageOf(status);
+  return absl::StrJoin(job.fsdp_schedule().collectives(), " ", [](std::string* text, const Collective& call) {
+    absl::StrAppend(text, std::string_view("?GSA").substr(call.op(), 1),
+                    std::min(call.input_elements(), call.output_elements()));
+  });
+}
+
+TEST(SimulationTest, Fsdp2PadsRowsAndFsdp1PadsTheEnd) {
+  EXPECT_EQ(Sequence(Chain({5, 9, 13}, "cluster { world_size: 4 }")), "G2 G6 G9 G12 G12 G9 S12 G6 S9 S6 S2");
+  EXPECT_EQ(Sequence(Chain({5, 9, 13}, "cluster { world_size: 4 } fsdp { implementation: FSDP1 }")),
+            "G2 G4 G7 G10 G10 G7 S10 G4 S7 S4 S2");
+}
+
+TEST(SimulationTest, EachSettingChangesTheSequence) {
+  const auto with = [](std::string_view fsdp) {
+    return Sequence(Chain({2, 4}, absl::StrCat("cluster { world_size: 4 } fsdp {", fsdp, "}")));
+  };
+  EXPECT_EQ(with("strategy: GRAD_OP"), "G2 G3 G3 S3 S3 S2");
+  EXPECT_EQ(with("strategy: HYBRID shard_size: 2"), "G4 G3 G6 G6 G3 S6 A6 S3 A3 S4 A4");
+  EXPECT_EQ(with("strategy: NONE"), "A12 A6 A7");
+  EXPECT_EQ(with("strategy: GRAD_OP micro_batches: 5 no_sync: true"),
+            "G2 G3 G3 G2 G3 G3 G2 G3 G3 G2 G3 G3 G2 G3 G3 S3 S3 S2");
+  EXPECT_EQ(with("frozen: 'scale|layers.1'"), "G2 G3 G3 G3 G3 S3");
+  EXPECT_THAT(with("tensor_parallel_size: 2"), ::testing::HasSubstr("tensor parallelism is not modelled"));
+  EXPECT_THAT(with("strategy: HYBRID shard_size: 3"),
+              ::testing::HasSubstr("4 ranks cannot be divided into groups of 3"));
+  EXPECT_THAT(with("frozen: '.'"), ::testing::HasSubstr("every parameter is frozen"));
+}
+
+TEST(SimulationPropertyTest, TheRanksProgramIsValidAndItsEventsHaveNoFault) {
+  std::mt19937 random(1);
+  const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
+  for (int round = 0; round < 300; ++round) {
+    std::vector<int> rows(2 + below(4));
+    for (int& count : rows) count = below(20);
+    Job job = Chain(rows, "cluster { world_size: 6 local_world_size: 3 }");
+    FsdpConfig& config = *job.mutable_fsdp();
+    config.set_strategy(static_cast<FsdpConfig::Strategy>(below(5)));
+    config.set_implementation(static_cast<FsdpConfig::Implementation>(below(3)));
+    if (config.implementation() == FsdpConfig::FSDP1)
+      config.set_backward_prefetch(static_cast<FsdpConfig::BackwardPrefetch>(below(4)));
+    config.set_forward_prefetch(below(2) == 0);
+    config.set_micro_batches(1 + below(4));
+    config.set_no_sync(below(2) == 0);
+    if (below(2) == 0) config.set_param_dtype(BFLOAT16);
+    if (below(2) == 0) config.set_reduce_dtype(FLOAT32);
+    if (below(2) == 0) config.add_frozen(below(2) == 0 ? "scale|layers.1" : "layers.2");
+    SCOPED_TRACE(config.ShortDebugString());
+    Findings findings;
+    ASSERT_OK(Check(job, findings));
+    const absl::StatusOr<ProgramIndex> index = ValidateProgram(job.program());
+    ASSERT_OK(index);
+    CheckFrees(*index, findings);
+    EXPECT_EQ(std::ranges::count(findings.all(), Finding::ERROR, &Finding::severity), 0)
+        << absl::StrJoin(LinesOf(findings), "\n");
+  }
+}
+
+}  // namespace
+}  // namespace preflight::fsdp

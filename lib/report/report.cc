@@ -1,0 +1,51 @@
+#include "lib/report/report.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "lib/base/wording.h"
+#include "lib/report/sections.h"
+
+namespace preflight::report {
+
+int Report::CountFindings(Finding::Severity severity) const {
+  return static_cast<int>(std::ranges::count(findings, severity, &Finding::severity));
+}
+
+std::string Report::Verdict() const {
+  if (const int errors = CountFindings(Finding::ERROR); errors > 0) return "Fails with " + Count(errors, "error");
+  if (const int warnings = CountFindings(Finding::WARNING); warnings > 0)
+    return "Passes with " + Count(warnings, "warning");
+  return sections.empty() ? "Nothing was checked" : "Passes";
+}
+
+bool Report::Fails(const Section& section) const {
+  return std::ranges::any_of(findings, [&](const Finding& finding) {
+    return finding.severity() == Finding::ERROR && finding.tool() == section.tool;
+  });
+}
+
+Report MakeReport(const Job& job, std::string title) {
+  Report report = {.title = std::move(title), .findings = {job.findings().begin(), job.findings().end()}};
+  if (report.title.empty())
+    report.title = job.program().has_source() ? job.program().source().path() : job.program().name();
+  std::ranges::stable_sort(report.findings, {}, &Finding::severity);
+  std::vector<Section>& sections = report.sections;
+  if (job.has_diagnosis()) sections.push_back(DiagnosisSection(job.diagnosis()));
+  if (job.has_memory_plan()) sections.push_back(MemorySection(job.memory_plan()));
+  if (job.has_sharding_plan()) sections.push_back(ShardingSection(job.sharding_plan()));
+  if (job.has_fsdp_schedule()) {
+    sections.push_back(ScheduleSection(job.fsdp_schedule()));
+  } else if (!job.fsdp_events().empty()) {
+    sections.push_back({"FSDP", "fsdp-check", "A recording of " + Count(job.fsdp_events_size(), "event")});
+  }
+  if (!job.gather_results().empty() || job.has_lookup_calibration()) sections.push_back(GatherSection(job));
+  if (job.has_program()) {
+    sections.push_back(
+        {"Program", "prog-import",
+         absl::StrCat(Count(job.program().ops_size(), "op"), " on ", Count(job.program().values_size(), "value"))});
+  }
+  return report;
+}
+
+}  // namespace preflight::report

@@ -1,0 +1,175 @@
+"""The archive, the Python package, the Bazel rules and the examples, used away from the checkout."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import xml.etree.ElementTree as ElementTree
+from pathlib import Path
+
+import pytest
+import yaml
+from preflight_tools import ROOT, job, run
+
+PREFIX = Path(shutil.which("prog-import")).parents[1]
+ARCHIVE = PREFIX.parent / "preflight.tar.gz"
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    folder = shutil.copytree(ROOT / "testdata/recommender", tmp_path / "project")
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def git_url(tmp_path_factory):
+    """A repository of the files as they are now, committed or not."""
+    folder = tmp_path_factory.mktemp("git")
+    run("cd {} && git ls-files -zco --exclude-standard | xargs -0 cp --parents -t {}", ROOT, folder)
+    run("cd {} && git init -qb main && git add -A && git -c user.name=test -c user.email= commit -qm All", folder)
+    return folder.as_uri()
+
+
+def test_the_archive_is_small_and_needs_only_itself_and_libc():
+    assert ARCHIVE.stat().st_size < 64 << 20
+    for tool in set((PREFIX / "bin").iterdir()) - {PREFIX / "bin/gather-gpu-check"}:
+        loaded = [line.split()[0:3:2] for line in run("ldd {}", tool).stdout.splitlines() if "=>" in line]
+        outside = {name.split(".")[0] for name, path in loaded if not Path(path).resolve().is_relative_to(PREFIX)}
+        assert outside <= {"libc", "libm", "libdl", "librt", "libpthread"}, tool
+        assert "Preflight" in run("env -i {} --version", tool).stdout
+    licences = " ".join(path.name for path in (PREFIX / "share/preflight/licences").iterdir())
+    for (
+        part
+    ) in "preflight abseil protobuf re2 onnx simdjson libzip hwy mimalloc xxhash cudart cccl stdcxx openssl".split():
+        assert part in licences
+
+
+def test_the_gpu_check_has_its_files_and_says_so_if_there_is_no_gpu():
+    assert "400" in run("gather-bench --conformance={}", PREFIX / "share/preflight/cases.jsonl").stderr
+    assert "GPU" in run("CUDA_VISIBLE_DEVICES= gather-gpu-check", exit_code=2).stderr
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_python_package_installs_and_finds_the_tools_or_says_how_to(source, git_url, tmp_path):
+    wanted = f"git+{git_url}#subdirectory=tools/python"
+    if source == "wheel":
+        run("{} -m pip wheel -q --no-deps -w {} {}", sys.executable, tmp_path, PREFIX / "tools/python")
+        (wanted,) = tmp_path.glob("*.whl")
+    run("{} -m pip install -q --no-deps --target {} {}", sys.executable, tmp_path / "site", wanted)
+    assert (tmp_path / "site/preflight/py.typed").exists()
+    find = "import preflight.fsdp, preflight._tools as tools; print(tools.__file__, tools.find_tool('shard-plan'))"
+    command = ("env -i PYTHONPATH={} PREFLIGHT_BIN={} {} -c {}", tmp_path / "site")
+    found = run(*command, PREFIX / "bin", sys.executable, find).stdout.split()
+    assert found == [str(tmp_path / "site/preflight/_tools.py"), str(PREFIX / "bin/shard-plan")]
+    assert "Unpack Preflight's archive" in run(*command, tmp_path, sys.executable, find, exit_code=1).stderr
+
+
+@pytest.mark.parametrize("way", ["git", "archive"])
+def test_another_workspace_uses_the_rules(way, git_url, project):
+    shutil.copy(ROOT / "testdata/bert_base.onnx", "model.onnx")
+    shutil.copy(ROOT / "examples/example.BUILD", "BUILD")
+    Path("plan.txtpb").touch()
+    # Bazel would download these three.
+    stand_ins = [
+        f'local_repository(name = "{path.name}", path = "{path}")' for path in ROOT.glob("tools/build/stand_ins/*")
+    ]
+    prefix = None if os.environ.get("PREFLIGHT_BUILD_FROM_GIT") else str(PREFIX)
+    from_git = f"""
+load("@bazel_tools//tools/build_defs/repo:git.bzl", "git_repository")
+git_repository(name = "preflight", remote = "{git_url}", branch = "main")
+load("@preflight//tools/rules:repositories.bzl", "preflight_tools")
+preflight_tools(prefix = {prefix!r})
+"""
+    from_archive = f'local_repository(name = "preflight", path = "{PREFIX}")'
+    Path("WORKSPACE").write_text("\n".join([*stand_ins, from_git if way == "git" else from_archive]))
+    Path(".bazelrc").write_text(
+        "common --noenable_bzlmod --repo_env=BAZEL_DO_NOT_DETECT_CPP_TOOLCHAIN=1\ntest --test_output=errors\n"
+    )
+
+    def bazel(arguments, exit_code=0):
+        return run("{} " + arguments, ROOT / "tools/bazel", exit_code=exit_code).stdout
+
+    try:
+        assert "bazel run //:plan_is_current.update" in bazel("test //:plan_is_current", exit_code=3)
+        bazel("run //:plan_is_current.update")
+        assert "4 tests pass" in bazel("test //...")
+        assert 'name: "bert.' in run("prog-import bazel-bin/serving.onnx").stdout
+        run("sed -i s/80GiB/3GiB/ BUILD")
+        bazel("test //:training_fits", exit_code=3)
+        assert "budget" in ElementTree.parse("bazel-testlogs/training_fits/test.xml").find(".//failure").text
+    finally:
+        bazel("clean --expunge")
+
+
+def test_the_makefile_rebuilds_what_is_stale_and_stops_at_a_no(project):
+    shutil.copy(ROOT / "examples/Makefile", project)
+    run("make BUDGET=3GiB", exit_code=2)
+    assert not Path("dense.txtpb").exists()
+    run("make && make --question")
+    assert "Fits in 16.00 GiB" in Path("report.html").read_text()
+    again = run("echo extra,100,128,1 >> tables.csv && touch -d '+1 second' tables.csv && make").stdout
+    assert "shard-plan" in again and "fsdp-check" not in again
+
+
+@pytest.mark.parametrize(("budget", "verdict", "codes"), [("16GiB", "Passes", [0, 0, 0]), ("3GiB", "Fails", [0, 1, 1])])
+def test_the_workflows_steps(budget, verdict, codes, project, tmp_path):
+    steps = yaml.safe_load((ROOT / "examples/github-workflow.yml").read_text())["jobs"]["check"]["steps"]
+    paths, summary = tmp_path / "paths", tmp_path / "summary"
+    paths.touch()
+    given = {
+        "PREFLIGHT_ARCHIVE": ARCHIVE.as_uri(),
+        "RUNNER_TEMP": tmp_path,
+        "GITHUB_PATH": paths,
+        "GITHUB_STEP_SUMMARY": summary,
+    }
+    exits = []
+    for step in (step for step in steps if "run" in step):
+        variables = given | {"BUDGET": budget, "PATH": ":".join([*paths.read_text().split(), os.defpath])}
+        exits.append(subprocess.run(["bash", "-eo", "pipefail", "-c", step["run"]], env=variables).returncode)
+    assert exits == codes
+    assert summary.read_text().startswith(f"## Preflight: {verdict}") and Path("report.html").exists()
+
+
+def test_the_planner_reserves_the_dense_parts_peak_and_plans_on_measured_lookups(project):
+    pipeline = r"""fsdp-check dense_step.json --world_size=16 --wrap='layers\.\d+$' | buf-liveness --dim=batch=4096 |
+        gather-bench - --calibrate --effort=0.2 | shard-plan - tables.csv --hbm_per_rank=40GiB --batch_size=4096"""
+    planned = job(pipeline)
+    assert int(planned["sharding_plan"]["loads"][0]["hbm_room_bytes"]) == (40 << 30) - int(
+        planned["memory_plan"]["arena_bytes"]
+    )
+    assert {"calibrated", "reserved-memory-plan"} <= {finding["code"] for finding in planned["findings"]}
+    assert "fsdp_schedule" in planned
+
+
+def test_torchrun_measures_a_cluster_that_the_planner_reads(project):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launch = "GLOO_SOCKET_IFNAME=lo PYTHONPATH={} {} -m torch.distributed.run --master_addr=127.0.0.1 --master_port={}"
+    script = " --nproc_per_node=4 -m preflight.measure_cluster cluster.json --ranks_per_host=2 --mebibytes=2 --calls=3"
+    run(launch + script, ROOT / "tools/python", sys.executable, port)
+    cluster = json.loads(Path("cluster.json").read_text())["cluster"]
+    assert (cluster["world_size"], cluster["local_world_size"]) == (4, 2)
+    assert 0 < cluster["intra_host_gib_per_second"] < 100 and 0 < cluster["inter_host_gib_per_second"] < 100
+    assert job("shard-plan tables.csv cluster.json --ddr_per_rank=1TiB")["cluster"]["note"] == cluster["note"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "completed"),
+    [("buf-liveness --bu", "--budget="), ("job-report x --format=mar", "markdown"), ("fsdp-check --no_s", "--no_sync")],
+)
+def test_completion(typed, completed, tmp_path):
+    bash = 'source "$0"; COMP_LINE=$1 COMP_POINT=${#1}; _preflight "${1%% *}"; echo "${COMPREPLY[@]}"'
+    assert run(
+        "bash -c {} {} {}", bash, PREFIX / "share/bash-completion/completions/shard-plan", typed
+    ).stdout.split() == [completed]
+    zsh = """zmodload zsh/zpty; zpty shell zsh -f
+        zpty -w shell "fpath=($1 \\$fpath); autoload compinit; compinit -uD; print RE''ADY"; zpty -r shell out '*READY*'
+        zpty -wn shell "$2"$'\\t\\001print -r -- DO""NE \\n'; zpty -r shell out '*DONE*'$'\\n'; print -r -- ${out##*DONE}"""
+    assert (
+        completed.rstrip("=")
+        in run("timeout 60 zsh -fc {} zsh {} {}", zsh, PREFIX / "share/zsh/site-functions", typed).stdout
+    )

@@ -1,0 +1,37 @@
+"""Gives the rules their tools, in a workspace that takes Preflight's repository."""
+
+def _tools_repository(ctx):
+    prefix = ctx.attr.prefix or ctx.os.environ.get("PREFLIGHT_PREFIX")
+    if prefix:
+        if not ctx.path(prefix + "/bin/prog-import").exists:
+            fail("%s has no bin/prog-import; give the folder that Preflight is installed in" % prefix)
+        ctx.symlink(prefix + "/bin", "bin")
+        ctx.symlink(prefix + "/lib/preflight", "lib/preflight")
+    else:
+        # By Preflight's own Bazel, so that its pinned compiler and libraries stay out of this workspace.
+        root = ctx.path(Label("//:WORKSPACE")).dirname
+        ctx.watch_tree(root)
+        ctx.report_progress("Building Preflight's tools, which takes minutes the first time")
+        result = ctx.execute(
+            [root.get_child("tools/bazel"), "--batch", "run", "--experimental_convenience_symlinks=ignore", "//:install", "--", ctx.path(".")],
+            working_directory = str(root),
+            timeout = 7200,
+        )
+        if result.return_code != 0:
+            fail("Preflight's tools did not build:\n" + result.stderr)
+    ctx.symlink(Label("//tools/rules:prebuilt.BUILD"), "BUILD")
+
+_tools = repository_rule(
+    implementation = _tools_repository,
+    attrs = {"prefix": attr.string()},
+    environ = ["PREFLIGHT_PREFIX"],
+)
+
+def preflight_tools(name = "preflight_tools", prefix = None):
+    """Builds the tools once, or takes those that are installed.
+
+    Args:
+        name: The rules need the default.
+        prefix: The folder that the tools are installed in. By default $PREFLIGHT_PREFIX; without either, they are built.
+    """
+    _tools(name = name, prefix = prefix)
