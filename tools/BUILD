@@ -11,8 +11,9 @@ filegroup(
     srcs = glob([
         "python/**/*.py",
         "python/**/py.typed",
+    ]) + [
         "python/LICENSE",
         "python/pyproject.toml",
-    ]),
+    ],
     visibility = ["//:__pkg__"],
 )

@@ -14,7 +14,7 @@ Job JobOf(std::string_view events) {
   for (const std::string_view text : absl::StrSplit(events, ", ")) {
     const std::vector<std::string> words = absl::StrSplit(text, ' ');
     FsdpEvent::Kind kind = FsdpEvent::KIND_UNSPECIFIED;
-    FsdpEvent::Kind_Parse(words[0], &kind);
+    EXPECT_TRUE(FsdpEvent::Kind_Parse(words[0], &kind));
     FsdpEvent& event = *job.add_fsdp_events();
     event.set_kind(kind);
     if (words.back().starts_with('@')) event.set_stream(words.back().substr(1));

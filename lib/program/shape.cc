@@ -202,7 +202,7 @@ absl::StatusOr<Size> EvaluateDim(std::string_view dim, const DimSizes& sizes, Sy
   if (int64_t number = 0; absl::SimpleAtoi(dim, &number) && number >= 0) return number;
   if (const auto whole = sizes.find(dim); whole != sizes.end()) return whole->second;
   absl::StatusOr<Size> size = Evaluator(dim, sizes, unbound).Evaluate();
-  return size.ok() ? size : At(absl::StrCat("the size ", Quoted(dim)), size.status());
+  return size.ok() ? size : At(absl::StrCat("the size ", Quoted(dim.substr(0, 200))), size.status());
 }
 
 std::string DimFromName(std::string_view name) {

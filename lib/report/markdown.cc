@@ -18,7 +18,7 @@ std::string Escape(std::string_view text) {
   for (size_t i = 0; i < printable.size(); ++i) {
     const char letter = printable[i];
     if (i >= kMostBytes && (letter & 0xC0) != 0x80) return escaped + "...";
-    if (absl::StrContains("\\`*_[]<>|~&#!$@", letter)) escaped += '\\';
+    if (absl::StrContains("\\`*_[]<>|~&#!$", letter) || (letter == '@' && printable[i + 1] != ' ')) escaped += '\\';
     escaped += letter;
   }
   return escaped;

@@ -139,7 +139,10 @@ class Chart {
     this.levels.forEach(([name, level], number) => {
       if (level < view.bottom || level > view.top) return;
       context.fillRect(MARGIN.left, y(level), this.width, 1);
-      context.fillText(`${name}, ${amount(level, this.unit)}`, MARGIN.left + this.width * (1 - 0.3 * number), y(level) - 4);
+      const label = [`${name}, ${amount(level, this.unit)}`, MARGIN.left + this.width * (1 - 0.3 * number), y(level) - 4];
+      const { width } = context.measureText(label[0]);
+      context.clearRect(label[1] - width - 3, label[2] - 11, width + 6, 14);
+      context.fillText(...label);
     });
     context.textAlign = "center";
     ticks(view.left, view.right, 10, 1).forEach((tick, number) => {

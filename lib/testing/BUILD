@@ -3,7 +3,10 @@ cc_library(
     testonly = True,
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//lib:__subpackages__"],
+    visibility = [
+        "//lib:__subpackages__",
+        "//tools/fuzz:__pkg__",
+    ],
     deps = [
         "//lib/base",
         "//lib/job",

@@ -120,7 +120,8 @@ def median_seconds(call: Callable[[], Any], device: str) -> float:
     if (first := sample(1)) > 0.3:
         return min(first, sample(1))
     batch = max(1, int(200e-6 / sample(1)))
-    samples, end = [], time.perf_counter() + 0.2
+    samples: list[float] = []
+    end = time.perf_counter() + 0.2
     while len(samples) < 3 or time.perf_counter() < end:
         samples.append(sample(batch))
     return statistics.median(samples)

@@ -49,7 +49,9 @@ def entry(number: int, pending: bool, stacks: list[list[dict[str, Any]]]) -> dic
 
 def write_dumps(folder: Path, ranks: int, entries: int, culprit: int) -> None:
     """The culprit has not come to the last collective."""
-    frames = [{"name": f"call_{n}", "filename": f"site-packages/torch/part_{n}.py", "line": n} for n in range(11)]
+    frames: list[dict[str, Any]] = [
+        {"name": f"call_{n}", "filename": f"site-packages/torch/part_{n}.py", "line": n} for n in range(11)
+    ]
     stacks = [[*frames, {"name": "step", "filename": "train.py", "line": line}] for line in (40, 41, 42)]
     dumps = []
     for count in (entries, entries - 1):

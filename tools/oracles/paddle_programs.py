@@ -140,7 +140,7 @@ def save_training(path: Path, network: Network, optimizer: Optimizer, protocol: 
         static.save(main, str(path.with_suffix("")), protocol=protocol)
         names = ("loss", "logits") if path.suffix == PIR else (loss.name, logits.name)
         test_logits = executor().run(test, feed=FEED, fetch_list=[named(test, names[1])])[0]
-        return Saved(path, *names, losses_of(main, loss, FEED), test_logits)
+        return Saved(path, names[0], names[1], losses_of(main, loss, FEED), test_logits)
 
 
 def named(program: Any, name: str) -> Any:

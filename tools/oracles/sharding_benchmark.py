@@ -42,7 +42,7 @@ def ours(workload: dict[str, str]) -> tuple[float, float, float]:
     """The rating, the lower bound, and the median seconds."""
     command = [
         "shard-plan",
-        SHARED / "sharding" / workload["tables"],
+        str(SHARED / "sharding" / workload["tables"]),
         *(f"--{flag}={workload[flag]}" for flag in FLAGS),
     ]
     times = []

@@ -224,7 +224,7 @@ def test_a_layer_from_jit_save(tmp_path):
 def test_paddle_5873_facts_that_paddles_clone_drops_reach_paddle(tmp_path):
     source, output = tmp_path / "in.json", tmp_path / "out.json"
     programs.save_training(source, programs.normed, programs.adam)
-    edit = "sed '/name: .linear_1.w_0./,/parameter/s/need_clip: true is_distributed: false/need_clip: false is_distributed: true/'"
+    edit = "sed '/name: .linear_1.w_0./,/parameter/s/true is_distributed: false/false is_distributed: true/'"
     run(f"prog-import {{}} | {edit} | prog-clone | prog-export --output={{}}", source, output)
     with mode(PIR):
         program = programs.load_program(output)  # Its ops do not keep it alive.

@@ -35,20 +35,36 @@ def npy(shape):
 CASES = {
     "nested text": (b"program {" + b"ops { blocks {" * 100_000, "prog-clone in", "deep|recursion"),
     "nested JSON": (b'{"program":' + b'{"ops":[{"blocks":[' * 100_000, "prog-clone in", "deep|recursion|depth|end"),
-    "nested PIR": (b'{"base_code":{"magic":"pir"},"program":' + b"[" * 100_000 + b"]" * 100_000 + b"}", "prog-clone in", "deep|depth"),
-    "nested shape": (b'program { values { name: "x" shape: "[' + b"(" * 100_000 + b']" } }', "buf-liveness in", "deep|nest"),
+    "nested PIR": (
+        b'{"base_code":{"magic":"pir"},"program":' + b"[" * 100_000 + b"]" * 100_000 + b"}",
+        "prog-clone in",
+        "deep|depth",
+    ),
+    "nested shape": (
+        b'program { values { name: "x" shape: "[' + b"(" * 100_000 + b']" } }',
+        "buf-liveness in",
+        "deep|nest",
+    ),
     "nested pickle": (b"\x80\x02" + b"(" * 1_000_000, "mkdir d; mv in d/rank_0; fsdp-check d", "rank_0"),
     "pickle that calls": (b"\x80\x02cos\nsystem\n.", "mkdir d; mv in d/rank_0; fsdp-check d", "rank_0"),
     "huge tensor": (npy((2**40, 2**20)), "gather-bench --input=in --index=in", "in: "),
-    "huge case": (b"", "gather-bench --input_shape=1000000x1000000 --index_shape=1x1", "memory"),
+    "huge case": (b"", "gather-bench --input_shape=1000000x1000000 --index_shape=1x1", "this machine has"),
     "huge size": (b"id,lower,upper,size\na,0,1,9223372036854775808\n", "buf-liveness in", "line 2"),
     "huge table": (b"name,rows,dim\na,9000000000000000000,1024\n", "shard-plan in --world_size=8", '"a"'),
-    "many tables": (b"name,rows,dim\n" + b"".join(b"t%d,9,8\n" % n for n in range(100_001)), "shard-plan in --world_size=8", "100000"),
+    "many tables": (
+        b"name,rows,dim\n" + b"".join(b"t%d,9,8\n" % n for n in range(100_001)),
+        "shard-plan in --world_size=8",
+        "100000",
+    ),
     "many ranks": (b"name,rows,dim\na,9,8\n", "shard-plan in --world_size=100000000", "65536"),
     "many FSDP ranks": (STEP.read_bytes(), "fsdp-check in --world_size=2000000000", "1048576"),
     "many micro-batches": (STEP.read_bytes(), "fsdp-check in --micro_batches=2000000000", "1024"),
-    "many streams": (b"".join(b'fsdp_events { kind: SYNCHRONIZE stream: "%d" }' % n for n in range(50_000)), "fsdp-check in", "64 streams"),
-}  # fmt: skip
+    "many streams": (
+        b"".join(b'fsdp_events { kind: SYNCHRONIZE stream: "%d" }' % n for n in range(50_000)),
+        "fsdp-check in",
+        "64 streams",
+    ),
+}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -60,7 +61,7 @@ def folder(tmp_path):
 )
 def test_the_commands_of(page, folder):
     variables = os.environ | {"PYTHONPATH": str(ROOT / "tools/python"), "GLOO_SOCKET_IFNAME": "lo"}
-    variables["PATH"] += os.pathsep + os.path.dirname(sys.executable)
+    variables["PATH"] += os.pathsep + str(Path(sys.executable).parent)
     for language, code in re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL):
         if language == "python" and page.name == NEEDS_TORCHREC:
             continue

@@ -41,9 +41,22 @@ def test_the_archive_is_small_and_needs_only_itself_and_libc():
         assert outside <= {"libc", "libm", "libdl", "librt", "libpthread"}, tool
         assert "Preflight" in run("env -i {} --version", tool).stdout
     licences = " ".join(path.name for path in (PREFIX / "share/preflight/licences").iterdir())
-    for (
-        part
-    ) in "preflight abseil protobuf re2 onnx simdjson libzip hwy mimalloc xxhash cudart cccl stdcxx openssl".split():
+    for part in [
+        "preflight",
+        "abseil",
+        "protobuf",
+        "re2",
+        "onnx",
+        "simdjson",
+        "libzip",
+        "hwy",
+        "mimalloc",
+        "xxhash",
+        "cudart",
+        "cccl",
+        "stdcxx",
+        "openssl",
+    ]:
         assert part in licences
 
 
@@ -83,7 +96,8 @@ git_repository(name = "preflight", remote = "{git_url}", branch = "main")
 load("@preflight//tools/rules:repositories.bzl", "preflight_tools")
 preflight_tools(prefix = {prefix!r})
 """
-    from_archive = f'local_repository(name = "preflight", path = "{PREFIX}")'
+    from_archive = 'local_repository(name = "preflight", path = "third_party/preflight")'
+    run("mkdir third_party && tar -xzf {} -C third_party && echo third_party > .bazelignore", ARCHIVE)
     Path("WORKSPACE").write_text("\n".join([*stand_ins, from_git if way == "git" else from_archive]))
     Path(".bazelrc").write_text(
         "common --noenable_bzlmod --repo_env=BAZEL_DO_NOT_DETECT_CPP_TOOLCHAIN=1\ntest --test_output=errors\n"
@@ -140,8 +154,10 @@ def test_the_planner_reserves_the_dense_parts_peak_and_plans_on_measured_lookups
     assert int(planned["sharding_plan"]["loads"][0]["hbm_room_bytes"]) == (40 << 30) - int(
         planned["memory_plan"]["arena_bytes"]
     )
-    assert {"calibrated", "reserved-memory-plan"} <= {finding["code"] for finding in planned["findings"]}
+    assert {"other-device", "reserved-memory-plan"} <= {finding["code"] for finding in planned["findings"]}
+    assumed = job("shard-plan tables.csv --world_size=16 --hbm_per_rank=40GiB --batch_size=4096")
     assert "fsdp_schedule" in planned
+    assert planned["sharding_plan"]["max_rank_ms"] > assumed["sharding_plan"]["max_rank_ms"]  # A CPU's lookups.
 
 
 def test_torchrun_measures_a_cluster_that_the_planner_reads(project):
@@ -168,7 +184,8 @@ def test_completion(typed, completed, tmp_path):
     ).stdout.split() == [completed]
     zsh = """zmodload zsh/zpty; zpty shell zsh -f
         zpty -w shell "fpath=($1 \\$fpath); autoload compinit; compinit -uD; print RE''ADY"; zpty -r shell out '*READY*'
-        zpty -wn shell "$2"$'\\t\\001print -r -- DO""NE \\n'; zpty -r shell out '*DONE*'$'\\n'; print -r -- ${out##*DONE}"""
+        zpty -wn shell "$2"$'\\t\\001print -r -- DO""NE \\n'
+        zpty -r shell out '*DONE*'$'\\n'; print -r -- ${out##*DONE}"""
     assert (
         completed.rstrip("=")
         in run("timeout 60 zsh -fc {} zsh {} {}", zsh, PREFIX / "share/zsh/site-functions", typed).stdout

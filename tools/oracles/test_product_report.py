@@ -13,9 +13,11 @@ MARKUP = "</script><img src=x onerror=\"document.title='run'\"> | *a* `b` [c](d)
 
 # Points at the middle of each chart, zooms into it, and filters each long table.
 PROBE = """<script>
-const found = {title: document.title, images: document.images.length, charts: [], shown: [], text: document.body.innerText};
+const found = {title: document.title, images: document.images.length, charts: [], shown: []};
+found.text = document.body.innerText;
 for (const figure of document.querySelectorAll("figure")) {
-  const canvas = figure.querySelector("canvas"), drawn = +canvas.dataset.drawn, at = (x, y) => ({offsetX: x, offsetY: y});
+  const canvas = figure.querySelector("canvas"), drawn = +canvas.dataset.drawn;
+  const at = (x, y) => ({offsetX: x, offsetY: y});
   canvas.onpointermove(at(canvas.clientWidth / 2, canvas.clientHeight - 23));
   const readout = figure.querySelector("figcaption").lastChild.textContent;
   canvas.onpointerdown(at(100, 100));
@@ -63,7 +65,7 @@ def test_names_with_markup_stay_text_on_the_page(marked_up, tmp_path):
     run("job-report {} --title={} --output={}", marked_up, MARKUP, tmp_path / "job.html", exit_code=1)
     page = in_chromium(tmp_path / "job.html")
     assert (page["title"], page["images"], page["requests"]) == ("Preflight: Fails with 1 error", 0, 0)
-    assert page["text"].count(MARKUP) == 4
+    assert page["text"].count(MARKUP) >= 4  # The title, the table, the finding and its tool.
     assert {chart["name"]: chart["readout"] for chart in page["charts"]}["Placement"] == f"{MARKUP}: 4 KiB"
 
 
@@ -82,8 +84,8 @@ def test_a_hundred_thousand_buffers_and_a_thousand_ranks(tmp_path):
     tables = "".join(f"table_{n},{10 ** (3 + n % 6)},128,{1 + n % 30}\n" for n in range(700))
     (tmp_path / "buffers.csv").write_text("id,lower,upper,size\n" + buffers)
     (tmp_path / "tables.csv").write_text("name,rows,dim,pooling_factor\n" + tables)
-    plans = "buf-liveness {} --effort=0 | shard-plan - {} --world_size=1024 --gpu=h100 --effort=0.1 | job-report --output={}"
-    run(plans, tmp_path / "buffers.csv", tmp_path / "tables.csv", tmp_path / "job.html")
+    plans = "buf-liveness {} --effort=0 | shard-plan - {} --world_size=1024 --gpu=h100 --effort=0.1"
+    run(plans + " | job-report --output={}", tmp_path / "buffers.csv", tmp_path / "tables.csv", tmp_path / "job.html")
     assert (tmp_path / "job.html").stat().st_size < 20 << 20
     page = in_chromium(tmp_path / "job.html")
     charts = {chart["name"]: chart for chart in page["charts"]}

@@ -67,7 +67,8 @@ case = cases[seed % len(cases)]
 ranks = choose.choice([4, 6] if case.config.wrapper == "hsdp" else [3, 4, 5] if len(case.culprits) < 2 else [4, 5])
 fault = {name: choose.randint(1, 3) if name.endswith("_step") else value for name, value in case.fault.items()}
 culprits = tuple(sorted(choose.sample(range(ranks), len(case.culprits))))
-make_dumps.run_case(dataclasses.replace(case, world_size=ranks, fault=fault, culprits=culprits), pathlib.Path(sys.argv[3]))
+case = dataclasses.replace(case, world_size=ranks, fault=fault, culprits=culprits)
+make_dumps.run_case(case, pathlib.Path(sys.argv[3]))
 """
 
 

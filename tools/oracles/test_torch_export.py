@@ -12,7 +12,7 @@ from preflight_tools import SHARED, job, run
 from torch import nn
 from torch_programs import example, make, outcome, save
 
-BODIES = "plain tied normed viewing mutating branching looping scoped selecting attending".split()
+BODIES = ["plain", "tied", "normed", "viewing", "mutating", "branching", "looping", "scoped", "selecting", "attending"]
 SHARED_FILES = ["cond.pt2", "conv_bn_train_mode.pt2", "transformer_joint.pt2"]
 # Moves the last character of each name to its front.
 ROTATE = r"--match='^(.*)(.)$' --to='\2_\1'"

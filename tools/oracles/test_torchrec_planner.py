@@ -88,7 +88,7 @@ def train(rank, folder, optimizer):
     reference = torch.optim.SGD(whole.parameters(), lr=0.1)
     for step in range(5):
         ours, expected = loss_of(model, step, rank), [loss_of(whole, step, other) for other in range(WORLD)]
-        torch.testing.assert_close(ours, expected[rank], msg=lambda text: f"step {step}: {text}")
+        torch.testing.assert_close(ours, expected[rank])
         for loss, stepper in ((ours, dense), (sum(expected) / WORLD, reference)):
             stepper.zero_grad()
             loss.backward()

@@ -1,12 +1,7 @@
 filegroup(
     name = "tools",
     srcs = glob([
-        "bin/buf-liveness",
-        "bin/fsdp-check",
-        "bin/gather-bench",
-        "bin/job-report",
-        "bin/prog-*",
-        "bin/shard-plan",
+        "bin/*",
         "lib/preflight/*",
     ]),
     visibility = ["//visibility:public"],

@@ -5,8 +5,13 @@ def _tools_repository(ctx):
     if prefix:
         if not ctx.path(prefix + "/bin/prog-import").exists:
             fail("%s has no bin/prog-import; give the folder that Preflight is installed in" % prefix)
-        ctx.symlink(prefix + "/bin", "bin")
-        ctx.symlink(prefix + "/lib/preflight", "lib/preflight")
+
+        # Copies, since a sandbox may not see the folder, and its bin may hold much else.
+        copy = 'mkdir bin lib && cp -r "$0/lib/preflight" lib && cp "$0"/bin/{buf-liveness,fsdp-check,gather-bench,job-report,prog-*,shard-plan} bin'
+        result = ctx.execute(["bash", "-c", copy, prefix])
+        ctx.watch_tree(prefix + "/lib/preflight")
+        for tool in ctx.path("bin").readdir():
+            ctx.watch(prefix + "/bin/" + tool.basename)
     else:
         # By Preflight's own Bazel, so that its pinned compiler and libraries stay out of this workspace.
         root = ctx.path(Label("//:WORKSPACE")).dirname
@@ -17,8 +22,8 @@ def _tools_repository(ctx):
             working_directory = str(root),
             timeout = 7200,
         )
-        if result.return_code != 0:
-            fail("Preflight's tools did not build:\n" + result.stderr)
+    if result.return_code != 0:
+        fail("Preflight's tools could not be set up:\n" + result.stderr)
     ctx.symlink(Label("//tools/rules:prebuilt.BUILD"), "BUILD")
 
 _tools = repository_rule(

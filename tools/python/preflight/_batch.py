@@ -21,7 +21,8 @@ def _formula(batches: Sequence[int], numbers: Sequence[int]) -> str | None:
         term = [Fraction(number)]
         for other in batches[:-1]:
             if other != at:
-                term = [(low - other * high) / (at - other) for low, high in zip([0, *term], [*term, 0], strict=True)]
+                pairs = zip([Fraction(0), *term], [*term, Fraction(0)], strict=True)
+                term = [(low - other * high) / (at - other) for low, high in pairs]
         coefficients = [total + part for total, part in zip(coefficients, term, strict=True)]
     if sum(factor * batches[-1] ** power for power, factor in enumerate(coefficients)) != numbers[-1]:
         return None

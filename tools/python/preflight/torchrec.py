@@ -90,7 +90,7 @@ class EmbeddingShardingPlanner:
     def describe(
         self, module: torch.nn.Module, sharders: list[Any] | None = None, plan: ShardingPlan | None = None
     ) -> Job:
-        """The tables, the cluster and the settings as a Job. With a plan from any planner, it is for --check or --from."""
+        """The tables, the cluster and the settings as a Job. With any planner's plan, it is for --check or --from."""
         sharders = sharders or get_default_sharders()
         tables = find_tables(module, sharders, self._constraints)
         topology = self._reservation.reserve(self._topology, self._batch_size, module, sharders, self._constraints)

@@ -31,7 +31,7 @@ def _is_users(filename: str) -> bool:
 def source_in(frames: Iterable[tuple[FrameType, int]]) -> str:
     """The first that is in the user's own code."""
     places = (f"{frame.f_code.co_filename}:{line}" for frame, line in frames if _is_users(frame.f_code.co_filename))
-    return next(places, "").removeprefix(os.getcwd() + os.sep)
+    return next(places, "").removeprefix(f"{Path.cwd()}{os.sep}")
 
 
 def _as_text(event: Event) -> bytes:
@@ -80,7 +80,7 @@ class Log:
     @contextlib.contextmanager
     def writing_to(self, path: str | os.PathLike[str]) -> Iterator[None]:
         """Appends each event as it happens, and leaves a shorter file in the end."""
-        with open(path, "wb", buffering=0) as journal:
+        with Path(path).open("wb", buffering=0) as journal:
             journal.write(b"format_version: 1\n" + b"".join(map(_as_text, self._events)))
             self._journal = journal
             try:
