@@ -4,6 +4,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "lib/base/csv.h"
 #include "lib/base/enums.h"
 #include "lib/base/sheet.h"
 #include "lib/base/status.h"
@@ -45,7 +46,9 @@ absl::Status SetNumber(std::string_view name, std::string_view text, GatherCase&
     if (!absl::SimpleAtob(text, &truth)) return Error(Quoted(text), " is not true or false");
     name == "weighted" ? gather_case.set_weighted(truth) : gather_case.set_full_index(truth);
   } else {
-    if (!absl::SimpleAtoi(text, &whole)) return Error(Quoted(text), " is not a whole number, or is out of range");
+    ASSIGN_OR_RETURN(const int64_t number, ParseCsvInteger(text, ','));
+    whole = static_cast<int32_t>(number);
+    if (whole != number) return Error(Quoted(text), " is out of range");
     name == "dim" ? gather_case.set_dim(whole) : gather_case.set_seed(whole);
   }
   return absl::OkStatus();

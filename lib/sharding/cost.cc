@@ -17,8 +17,8 @@ int64_t ShareOf(int64_t whole, const TableSpec& table, const Shard& shard) {
   const int64_t cells = table.rows * table.dim;
   if (cells == 0) return 0;
   const __int128_t product = static_cast<__int128_t>(whole) * shard.rows() * shard.columns();
-  return Ceil(static_cast<double>(product / cells) +
-              (static_cast<double>(product % cells) / static_cast<double>(cells)));
+  const __int128_t quotient = product / cells;
+  return Ceil(static_cast<double>(quotient) + (static_cast<double>(product % cells) / static_cast<double>(cells)));
 }
 
 // The float32 numbers that FBGEMM keeps for each element, and for each row.

@@ -36,10 +36,10 @@ class PlannerTest : public ::testing::Test {
         tables, ranks, static_cast<int64_t>(gibibytes * kGiB)));
     Job later = ParseJob(absl::StrFormat("cluster { %s } sharding_settings { %s }", cluster, settings));
     EXPECT_TRUE(MergeJob(later, job_).ok());
-    return Run();
+    return MakePlan();
   }
 
-  const ShardingPlan& Run() {
+  const ShardingPlan& MakePlan() {
     findings_ = {};
     EXPECT_EQ(MessageOf(PlanSharding(options_, job_, findings_)), "");
     return job_.sharding_plan();
@@ -120,7 +120,7 @@ TEST_F(PlannerTest, ARankMayHaveTwoBlocks) {  // torchrec#1388
   EXPECT_EQ(RankOf(0) / 2, RankOf(1) / 2);
   job_.mutable_sharding_plan()->mutable_shards(1)->set_rank(RankOf(0));
   options_.check = true;
-  EXPECT_EQ(Run().status(), FEASIBLE);
+  EXPECT_EQ(MakePlan().status(), FEASIBLE);
 }
 
 TEST_F(PlannerTest, KeepsConstraints) {  // torchrec#2642
@@ -159,7 +159,7 @@ TEST_F(PlannerTest, TheJudgeFindsEveryDamage) {  // torchrec#3652 and torchrec#4
   }
   const ShardingPlan right = Plan(tables, 4, 1, constraints, "local_world_size: 2");
   options_.check = true;
-  EXPECT_EQ(Run().max_rank_ms(), right.max_rank_ms());
+  EXPECT_EQ(MakePlan().max_rank_ms(), right.max_rank_ms());
   for (int damage = 0; damage < 6 * right.shards_size(); ++damage) {
     auto& shards = *(*job_.mutable_sharding_plan() = right).mutable_shards();
     Shard& shard = shards[damage / 6];
@@ -169,7 +169,7 @@ TEST_F(PlannerTest, TheJudgeFindsEveryDamage) {  // torchrec#3652 and torchrec#4
     if (damage % 6 == 3) shard.set_kernel(Shard::QUANT);
     if (damage % 6 == 4) *shards.Add() = Shard(shard);
     if (damage % 6 == 5) shards.DeleteSubrange(damage / 6, 1);
-    Run();
+    MakePlan();
     EXPECT_THAT(Lines(), Contains(HasSubstr("invalid-plan"))) << damage;
   }
 }
@@ -191,7 +191,7 @@ TEST_F(PlannerTest, AThousandTablesGetAPlanNearTheBound) {  // torchrec#696
 TEST_F(PlannerTest, ReplanningMovesLittle) {
   const ShardingPlan old = Plan(RandomTables(60), 8, 40, "batch_size: 512");
   options_.from = &old;
-  EXPECT_EQ(Run().moved_bytes(), 0);
+  EXPECT_EQ(MakePlan().moved_bytes(), 0);
   EXPECT_LT(Plan(RandomTables(62), 8, 40, "batch_size: 512").moved_bytes(), 2 * kGiB);
   // Of 30 GiB, a fifth has to go to the new ranks.
   const ShardingPlan grown = Plan(RandomTables(60), 10, 40, "batch_size: 512");

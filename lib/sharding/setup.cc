@@ -87,6 +87,7 @@ class Constrainer {
         return absl::OkStatus();
       }
       std::vector<std::string_view> names;
+      names.reserve(setup_.tables.size());
       for (const TableSpec& table : setup_.tables) names.push_back(table.name);
       return Error("there is no table ", Quoted(constraint.table()), DidYouMean(constraint.table(), names));
     }

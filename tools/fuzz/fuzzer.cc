@@ -2,7 +2,7 @@
 // Usage: fuzz TARGET SECONDS CRASH_FILE SEED_FILE...
 
 #include <sanitizer/common_interface_defs.h>
-#include <unistd.h>
+#include <sys/time.h>
 
 #include <array>
 #include <csignal>
@@ -78,7 +78,8 @@ void Mutate(std::string& bytes, const std::string& other, std::mt19937_64& rando
 bool Try(preflight::fuzz::Target target, const std::string& input) {
   const size_t before = edges;
   current_input = &input;
-  alarm(kHangSeconds);
+  const itimerval limit = {.it_value = {.tv_sec = kHangSeconds}};
+  setitimer(ITIMER_PROF, &limit, nullptr);
   target(input).IgnoreError();
   current_input = nullptr;
   return edges > before;
@@ -107,7 +108,7 @@ int main(int argc, char** argv) {
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
   crash_path = argv[3];
   __sanitizer_set_death_callback(SaveInput);
-  std::signal(SIGALRM, [](int /*signal*/) { std::abort(); });
+  std::signal(SIGPROF, [](int /*signal*/) { std::abort(); });
   std::vector<std::string> corpus;
   for (int i = 4; i < argc; ++i) {
     corpus.push_back((std::ostringstream() << std::ifstream(argv[i], std::ios::binary).rdbuf()).str());

@@ -75,5 +75,9 @@ make_dumps.run_case(case, pathlib.Path(sys.argv[3]))
 @pytest.mark.parametrize("seed", range(9))
 def test_fresh_dumps_with_a_seeded_fault(seed, tmp_path):
     run("{} -B -c {} {} {} {}", sys.executable, FRESH, SHARED / "fsdp", seed, tmp_path / "case")
+    truth = json.loads((tmp_path / "case/truth.json").read_text())
+    # Newer releases record the same call under another name.
+    if any("gloo:_all_gather_base" in path.read_text() for path in (tmp_path / "case/fr_json").iterdir()):
+        truth = json.loads(json.dumps(truth).replace('"all_gather"', '"_all_gather_base"'))
     for form in ("fr", "fr_json"):
-        assert_true(tmp_path / "case" / form, json.loads((tmp_path / "case/truth.json").read_text()))
+        assert_true(tmp_path / "case" / form, truth)

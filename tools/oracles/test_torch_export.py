@@ -276,8 +276,9 @@ def test_cut_off_and_foreign_files(tmp_path):
         assert "cut off" in run("prog-import {}", bad, exit_code=2).stderr
     torch.save(net.state_dict(), bad)
     assert "torch.save" in run("prog-import {}", bad, exit_code=2).stderr
-    torch.jit.trace(net.first, example()).save(str(bad))
-    assert "TorchScript" in run("prog-import {}", bad, exit_code=2).stderr
+    if hasattr(torch.jit, "trace"):
+        torch.jit.trace(net.first, example()).save(str(bad))
+        assert "TorchScript" in run("prog-import {}", bad, exit_code=2).stderr
 
 
 def test_a_pickle_is_carried_and_never_run(tmp_path):

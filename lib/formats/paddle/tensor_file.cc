@@ -19,7 +19,7 @@ absl::StatusOr<StoredTensor> ReadTensor(ByteCursor& cursor) {
   constexpr uint64_t kMostLevels = 64;
   constexpr uint64_t kLongestDesc = 4096;
   const int64_t start = cursor.offset();
-  const absl::Status damaged = Error("byte ", start, ": the tensor's header is damaged, or its type is unknown");
+  absl::Status damaged = Error("byte ", start, ": the tensor's header is damaged, or its type is unknown");
   RETURN_IF_ERROR(ReadVersion(cursor));
   ASSIGN_OR_RETURN(const uint64_t levels, cursor.ReadNumber(8));
   if (levels > kMostLevels) return damaged;

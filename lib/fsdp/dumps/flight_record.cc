@@ -137,7 +137,8 @@ class RecordReader {
     for (const Node shapes : {fields[kInputSizes], fields[kOutputSizes]}) {
       hash = absl::HashOf(hash, tree_.Items(shapes).size());
       for (const Node shape : tree_.Items(shapes)) {
-        if ((work_left_ -= 16 * (1 + std::ssize(tree_.Items(shape)))) < 0) break;
+        work_left_ -= 16 * (1 + std::ssize(tree_.Items(shape)));
+        if (work_left_ < 0) break;
         hash = absl::HashOf(hash, tree_.Items(shape).size());
         for (const Node size : tree_.Items(shape)) hash = absl::HashOf(hash, size.payload);
       }

@@ -18,6 +18,10 @@ bool IsOfCollective(element event) {
   return event["name"].get(name) == simdjson::SUCCESS && (name.starts_with("c10d::") || name == "record_param_comms");
 }
 
+Node Truncated(element number, double factor) {
+  return Node::Number(static_cast<int64_t>(std::clamp(number.get_double().value_unsafe() * factor, -9e18, 9e18)));
+}
+
 class Converter {
  public:
   explicit Converter(Tree& tree) : tree_(tree) {}
@@ -28,7 +32,7 @@ class Converter {
       case element_type::INT64:
         return Node::Number(value.get_int64().value_unsafe());
       case element_type::DOUBLE:
-        return Node::Number(static_cast<int64_t>(std::clamp(value.get_double().value_unsafe() * 1000, -9e18, 9e18)));
+        return Truncated(value, 1);
       case element_type::BOOL:
         return Node::Number(value.get_bool().value_unsafe() ? 1 : 0);
       case element_type::STRING:
@@ -42,7 +46,7 @@ class Converter {
         for (const simdjson::dom::object members = value.get_object().value_unsafe();
              const auto [key, item] : members) {
           Push(Node::Text(key));
-          Push(Convert(item, key == "traceEvents"));
+          Push(key == "ts" && item.is_number() ? Truncated(item, 1000) : Convert(item, key == "traceEvents"));
         }
         return Close(Node::Kind::kDict, first);
       default:

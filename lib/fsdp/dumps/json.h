@@ -15,7 +15,8 @@ class JsonReader {
   JsonReader();
   ~JsonReader();
 
-  // It may make `text` longer. Texts are good until the next call. A fraction is read in thousandths.
+  // It may make `text` longer. Texts are good until the next call. Fractions are dropped, but a trace's "ts" is read in
+  // nanoseconds.
   absl::StatusOr<Node> Read(std::string& text, Tree& tree);
 
  private:

@@ -94,8 +94,8 @@ class Machine {
   template <typename Number>
   Number Read() {
     Number number = 0;
-    if (const std::string_view bytes = Take(sizeof(Number)); !bytes.empty())
-      std::memcpy(&number, bytes.data(), sizeof(Number));
+    if (const std::string_view bytes = Take(sizeof(Number)); bytes.size() == sizeof(Number))
+      std::memcpy(&number, bytes.data(), bytes.size());
     return number;
   }
 

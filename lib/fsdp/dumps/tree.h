@@ -23,6 +23,7 @@ struct Node {
   bool is_container() const { return kind == Kind::kList || kind == Kind::kDict; }
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   std::string_view text() const {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): one word holds a number or an address, which keeps a node small.
     return kind == Kind::kText ? std::string_view(reinterpret_cast<const char*>(payload), size) : "";
   }
   // JSON dumps spell some numbers as text.

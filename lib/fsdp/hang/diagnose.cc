@@ -61,6 +61,7 @@ class Reporter {
       alike[{std::ranges::binary_search(cause.culprits, rank), does, FrameOf(entry)}].push_back(rank);
     }
     std::vector<Side> sides;
+    sides.reserve(alike.size());
     for (const auto& [key, own] : alike) sides.push_back({own, std::get<1>(key), std::get<2>(key), std::get<0>(key)});
     std::ranges::stable_sort(sides, std::greater(), [](const Side& side) {
       return std::tuple(side.culprit, side.ranks.size(), -side.ranks[0]);

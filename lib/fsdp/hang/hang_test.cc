@@ -169,7 +169,8 @@ TEST_F(HangTest, FindsStalledRanksInRandomMeshPrograms) {
         bool ends = true;
         for (int other = 0; other < 12; ++other)
           ends &= group_of(other) != group_of(rank) || (before[other] == 0 && !is_out(other));
-        if (!is_out(rank) && (held[rank] += ends ? 0 : 1) < 4)
+        held[rank] += is_out(rank) || ends ? 0 : 1;
+        if (!is_out(rank) && held[rank] < 4)
           absl::StrAppendFormat(&calls[rank], " %d:all_reduce[%d]%s", group_of(rank), step, ends ? "" : "?");
       }
     }

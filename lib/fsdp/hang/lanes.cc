@@ -24,6 +24,7 @@ void AddGroup(const Group& group, int64_t around, Diagnosis& diagnosis) {
     alike[{calls, pending == lane.entries.end() ? 0 : (*pending)->sequence}].push_back(lane.rank);
   }
   std::vector<const decltype(alike)::value_type*> lanes;
+  lanes.reserve(alike.size());
   for (const auto& lane : alike) lanes.push_back(&lane);
   const auto is_culprit = [&](int rank) { return std::ranges::binary_search(diagnosis.culprit_ranks(), rank); };
   std::ranges::sort(lanes, std::greater(), [&](const auto* lane) {

@@ -83,7 +83,12 @@ class Fsdp2 final : public Runtime {
   }
 
   void Gradient(int weight, Names gradient) override {
-    rank_.Accumulate(model_.units.OfWeight(weight), std::move(gradient), rank_[weight].gradient);
+    const int unit = model_.units.OfWeight(weight);
+    const DType own = WeightAt(weight).dtype();
+    if (settings_.widens_gradients && settings_.ReduceType(own) != settings_.ComputeType(own)) {
+      rank_.Cast(unit, settings_.ReduceType(own), WeightAt(weight).elements, weight, gradient);
+    }
+    rank_.Accumulate(unit, std::move(gradient), rank_[weight].gradient);
   }
 
   void PostBackward(int unit) override {
@@ -207,7 +212,7 @@ class Fsdp2 final : public Runtime {
   void KeepInReduceType(int unit, const std::vector<int>& weights) {
     for (const int weight : weights) {
       const DType own = WeightAt(weight).dtype();
-      if (settings_.ReduceType(own) == settings_.ComputeType(own)) continue;
+      if (settings_.widens_gradients || settings_.ReduceType(own) == settings_.ComputeType(own)) continue;
       rank_.Cast(unit, settings_.ReduceType(own), WeightAt(weight).elements, weight, rank_[weight].gradient);
       accumulated_[weight] = std::exchange(rank_[weight].gradient, {});
     }

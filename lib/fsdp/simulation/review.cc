@@ -140,6 +140,12 @@ void NoteGuesses(const Model& model, Findings& findings) {
                   EnumText(type), "; for a model that casts some up, record it in ", EnumText(type),
                   " and give --shard_dtype=", EnumText(own));
   }
+  const Settings& settings = model.settings;
+  if (!settings.flat && settings.config.reduce_dtype() == DTYPE_UNSPECIFIED &&
+      settings.ComputeType(own) != settings.ShardType(own)) {
+    findings.Note("assumed-reduce-dtype", "no --reduce_dtype was given, so it is ", EnumText(settings.ReduceType(own)),
+                  ", as in FSDP2 ", settings.widens_gradients ? "from torch 2.15 on" : "before torch 2.15");
+  }
   if (model.step.update.empty())
     findings.Note("no-optimizer", "the program has no optimizer, so no state is counted for one");
 }

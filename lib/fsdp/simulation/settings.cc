@@ -12,6 +12,16 @@ constexpr int kMostMicroBatches = 1024;
 
 bool IsFloat(DType type) { return type == FLOAT16 || type == BFLOAT16 || type == FLOAT32 || type == FLOAT64; }
 
+// Zeros unless the program is a recording.
+std::pair<int, int> TorchVersion(const Program& program) {
+  static constexpr LazyRE2 kVersion = {R"(^(\d{1,4})\.(\d{1,4}))"};
+  std::pair<int, int> version;
+  for (const Property& note : program.metadata()) {
+    if (note.key() == "torch") RE2::PartialMatch(note.text(), *kVersion, &version.first, &version.second);
+  }
+  return version;
+}
+
 absl::Status CheckConfig(const FsdpConfig& config, bool flat) {
   if (config.tensor_parallel_size() > 1 || config.pipeline_parallel_size() > 1) {
     return Error(config.tensor_parallel_size() > 1 ? "tensor" : "pipeline",
@@ -88,16 +98,19 @@ DType Settings::ComputeType(DType own) const {
 }
 
 DType Settings::ReduceType(DType own) const {
-  return config.reduce_dtype() != DTYPE_UNSPECIFIED ? config.reduce_dtype() : ComputeType(own);
+  return config.reduce_dtype() != DTYPE_UNSPECIFIED ? config.reduce_dtype()
+         : widens_gradients                         ? ShardType(own)
+                                                    : ComputeType(own);
 }
 
-absl::StatusOr<Settings> ResolveSettings(const FsdpConfig& config, const Cluster& cluster) {
+absl::StatusOr<Settings> ResolveSettings(const FsdpConfig& config, const Cluster& cluster, const Program& program) {
   Settings settings = {.config = config, .flat = config.implementation() == FsdpConfig::FSDP1};
   RETURN_IF_ERROR(CheckConfig(config, settings.flat));
   RETURN_IF_ERROR(DivideRanks(cluster, settings));
   settings.reshards =
       config.has_reshard_after_forward() ? config.reshard_after_forward() : config.strategy() != FsdpConfig::GRAD_OP;
   settings.reshards_root = !settings.flat && config.reshard_after_forward();
+  settings.widens_gradients = !settings.flat && TorchVersion(program) >= std::pair(2, 15);
   for (const std::string& pattern : config.wrap()) RETURN_IF_ERROR(At("--wrap", settings.wrap.Add(pattern)));
   for (const std::string& pattern : config.frozen()) RETURN_IF_ERROR(At("--frozen", settings.frozen.Add(pattern)));
   return settings;

@@ -34,6 +34,8 @@ struct Settings {
   int replicas = 0;  // 0 if gradients go through no all-reduce.
   bool reshards = true;
   bool reshards_root = false;
+  // FSDP2 from torch 2.15 on keeps gradients in the type of their reduction, which is by default that of the shards.
+  bool widens_gradients = false;
   Patterns wrap;
   Patterns frozen;
 
@@ -45,7 +47,7 @@ struct Settings {
   DType ReduceType(DType own) const;
 };
 
-absl::StatusOr<Settings> ResolveSettings(const FsdpConfig& config, const Cluster& cluster);
+absl::StatusOr<Settings> ResolveSettings(const FsdpConfig& config, const Cluster& cluster, const Program& program);
 
 }  // namespace preflight::fsdp
 

@@ -128,7 +128,7 @@ bool IsRankProgram(const Program& program) {
 }
 
 absl::Status Simulate(const ProgramIndex& index, Job& job, Findings& findings) {
-  ASSIGN_OR_RETURN(Settings settings, ResolveSettings(job.fsdp(), job.cluster()));
+  ASSIGN_OR_RETURN(Settings settings, ResolveSettings(job.fsdp(), job.cluster(), job.program()));
   ASSIGN_OR_RETURN(const Step step, TakeApart(index, settings));
   const Units units(step, settings);
   const std::vector<Call> calls = FindCalls(step, units);

@@ -156,8 +156,8 @@ absl::StatusOr<Step> TakeApart(const ProgramIndex& index, Settings& settings) {
   Step step(index);
   RETURN_IF_ERROR(FindWeights(settings, step));
   SplitOps(step);
-  auto [gradients, any_frozen] = MarkGradients(step);
-  FindEnds(any_frozen ? DropNeedlessBackwardOps(std::move(gradients), step) : std::vector<bool>(), step);
+  const auto [gradients, any_frozen] = MarkGradients(step);
+  FindEnds(any_frozen ? DropNeedlessBackwardOps(gradients, step) : std::vector<bool>(), step);
   if (std::ranges::none_of(step.weights,
                            [&](const Weight& weight) { return weight.gradient_at > step.backward_start; })) {
     return Error(any_frozen ? "every parameter is frozen"

@@ -27,6 +27,7 @@ double BulkOf(const Problem::Table& table, const Goal& goal, double hbm_unit, in
 std::vector<double> BulksOf(const Problem& problem, const Goal& goal) {
   std::vector<double> bulks;
   const double hbm_unit = std::max(std::ranges::max(problem.hbm), 1.0);
+  bulks.reserve(problem.tables.size());
   for (const Problem::Table& table : problem.tables) bulks.push_back(BulkOf(table, goal, hbm_unit, problem.ranks));
   return bulks;
 }
@@ -49,6 +50,7 @@ class Improver {
 
   Plan Run(const Budget& budget) {
     constexpr int kStepsBetweenLooks = 16;
+    // NOLINTNEXTLINE(bugprone-float-loop-counter): it is a share of the budget, and is not counted up.
     for (double spent = budget.Spent(0); spent < 1 && !IsDone(); spent = budget.Spent(layout_.work())) {
       Retarget(spent);
       for (int step = 0; step < kStepsBetweenLooks && !IsDone(); ++step) Step();

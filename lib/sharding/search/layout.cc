@@ -155,7 +155,7 @@ double Layout::PlacePieces(int table, const Goal& goal, double most, Choice& cho
       if (scores_[place] < least && facts.AllowsPlace(place, option.span))
         std::tie(best, least) = std::pair(place, scores_[place]);
     }
-    work_ += kWorkOfACall + ((end - first) * (option.span == 1 ? 1 : 2));
+    work_ += kWorkOfACall + (int64_t{end - first} * (option.span == 1 ? 1 : 2));
     harm += least;
     choice.places.push_back(best);
     if (option.one_host)

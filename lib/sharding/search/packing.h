@@ -13,7 +13,8 @@ struct Frame {
   // False once the budget is spent, and from then on.
   bool Spend(int64_t more) {
     constexpr int64_t kWorkBetweenLooks = 4096;
-    if ((work += more) >= next_look) {
+    work += more;
+    if (work >= next_look) {
       next_look = work + kWorkBetweenLooks;
       ran_out = ran_out || budget.Spent(work) >= 1;
     }
