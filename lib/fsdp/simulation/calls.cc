@@ -31,10 +31,6 @@ int OwnUnit(const Step& step, const Units& units, int position) {
   return deepest == kRoot ? kNone : deepest;
 }
 
-bool IsRecomputed(const Step& step, int position) {
-  return FindAttribute(step.OpAt(position), "recomputed") != nullptr;
-}
-
 std::vector<int> PlaceOps(const Step& step, const Units& units, Span span) {
   std::vector<int> places;
   int known = 0;  // All before this are placed.
@@ -47,8 +43,8 @@ std::vector<int> PlaceOps(const Step& step, const Units& units, Span span) {
     known = static_cast<int>(places.size());
   }
   // What is recomputed counts for the op that needs it, if that is in the span.
-  for (int i = span.end - span.start - 2; i >= 0 && !IsRecomputed(step, span.end - 1); --i) {
-    if (IsRecomputed(step, span.start + i)) places[i] = places[i + 1];
+  for (int i = span.end - span.start - 2; i >= 0 && !step.IsRecomputed(span.end - 1); --i) {
+    if (step.IsRecomputed(span.start + i)) places[i] = places[i + 1];
   }
   places.back() = kOutside;
   return places;
@@ -105,7 +101,7 @@ std::vector<int> EarliestGradientSources(const Step& step) {
       if (!mention.reads() || mention.operand() == nullptr || mention.operand()->shape_only()) continue;
       const int weight = step.UseOf(mention.value).weight;
       if (weight == kNone) earliest[position] = std::min(earliest[position], made_at[step.storages.Of(mention.value)]);
-      flows |= weight == kNone ? earliest[position] != kNever : step.weights[weight].trainable;
+      flows |= weight == kNone ? earliest[position] != kNever : step.weights[weight].differentiated;
     }
     for (const Mention& mention : mentions) {
       const bool changes = mention.writes() || (mention.operand() != nullptr && mention.operand()->overwritten());
@@ -146,7 +142,7 @@ std::vector<Call> FindCalls(const Step& step, const Units& units) {
 std::vector<Recomputation> FindRecomputations(const Step& step, const Units& units) {
   std::vector<Recomputation> recomputations;
   for (int start = step.backward_start, end = start; start < step.size(); start = ++end) {
-    while (end < step.size() && IsRecomputed(step, end)) ++end;
+    while (end < step.size() && step.IsRecomputed(end)) ++end;
     if (end == start) continue;
     for (const auto& [frame, span] : FindRuns(step, units, {start, end})) {
       recomputations.push_back({frame.first, span, span.end < end});

@@ -147,7 +147,9 @@ void OpCopier::CopyUpdate() {
   updating_ = true;
   for (int unit = 0; unit < std::ssize(model_.units.all()); ++unit) {
     std::vector<int> trained = model_.units[unit].weights;
-    std::erase_if(trained, [&](int weight) { return step_.weights[weight].gradient_at == kNone; });
+    std::erase_if(trained, [&](int weight) {
+      return !step_.weights[weight].trainable || step_.weights[weight].gradient_at == kNone;
+    });
     rank_.LogEach(FsdpEvent::UPDATE, unit, trained);
     if (model_.settings.flat && !trained.empty()) {
       std::ranges::stable_sort(trained, std::greater(), [&](int weight) { return step_.weights[weight].elements; });

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "lib/base/status.h"
+#include "lib/fsdp/simulation/gradients.h"
 #include "lib/fsdp/simulation/op_copier.h"
 #include "lib/fsdp/simulation/review.h"
 #include "lib/fsdp/simulation/runtime.h"
@@ -129,8 +130,9 @@ bool IsRankProgram(const Program& program) {
 
 absl::Status Simulate(const ProgramIndex& index, Job& job, Findings& findings) {
   ASSIGN_OR_RETURN(Settings settings, ResolveSettings(job.fsdp(), job.cluster(), job.program()));
-  ASSIGN_OR_RETURN(const Step step, TakeApart(index, settings));
+  ASSIGN_OR_RETURN(Step step, TakeApart(index, settings));
   const Units units(step, settings);
+  RETURN_IF_ERROR(FollowGradients(settings, units, step));
   const std::vector<Call> calls = FindCalls(step, units);
   const Model model = {settings, step, units, calls};
   Review(model, findings);

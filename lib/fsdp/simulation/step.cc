@@ -1,7 +1,6 @@
 #include "lib/fsdp/simulation/step.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "lib/base/checked.h"
 #include "lib/base/status.h"
@@ -78,92 +77,15 @@ void SplitOps(Step& step) {
   step.pass.insert(step.pass.end(), backward.begin(), backward.end());
 }
 
-// Returns the values that are the gradients of trainable parameters, and whether any other parameter has one.
-std::pair<std::vector<bool>, bool> MarkGradients(Step& step) {
-  std::vector<bool> wanted(step.uses.size());
-  bool any_frozen = false;
-  for (ValueId id = 0; id < std::ssize(wanted); ++id) {
-    const std::string& original = step.index->values()[id].facts->gradient_of();
-    const int weight = original.empty() ? kNone : step.UseOf(step.Find(original)).weight;
-    if (weight == kNone) continue;
-    step.uses[step.storages.Of(id)].gradient_of = weight;
-    wanted[id] = step.weights[weight].trainable;
-    any_frozen |= !wanted[id];
-  }
-  return {wanted, any_frozen};
-}
-
-// Returns the storages that the dropped ops touched.
-std::vector<bool> DropNeedlessBackwardOps(std::vector<bool> needed, Step& step) {
-  std::vector<bool> needed_storage(needed.size());
-  for (ValueId id = 0; id < std::ssize(needed); ++id) {
-    if (needed[id]) needed_storage[step.storages.Of(id)] = true;
-  }
-  std::vector<bool> relieved(needed.size());
-  for (int position = step.size() - 1; position >= step.backward_start; --position) {
-    const absl::Span<const Mention> mentions = step.index->OwnMentions(step.pass[position]);
-    const bool keep = std::ranges::any_of(mentions, [&](const Mention& mention) {
-      const bool overwrites = mention.reads() && mention.operand() != nullptr && mention.operand()->overwritten();
-      return mention.writes() ? needed[mention.value] : overwrites && needed_storage[step.storages.Of(mention.value)];
-    });
-    for (const Mention& mention : mentions) {
-      const ValueId storage = step.storages.Of(mention.value);
-      if (!keep) relieved[storage] = true;
-      if (keep && mention.reads()) needed[mention.value] = needed_storage[storage] = true;
-    }
-    if (!keep) step.pass[position] = kNone;
-  }
-  std::erase(step.pass, kNone);
-  return relieved;
-}
-
-bool IsWithin(std::string_view path, std::string_view module) {
-  return path.starts_with(module) && (path.size() == module.size() || path[module.size()] == '.');
-}
-
-// Python keeps a module's argument until the module returns. `maker` is the path of the module that made the value.
-int EndOfCallee(const Step& step, std::string_view maker, int position) {
-  const std::string_view reader = step.OpAt(position).module();
-  size_t dot = reader.find('.');
-  while (dot != std::string_view::npos && IsWithin(maker, reader.substr(0, dot))) dot = reader.find('.', dot + 1);
-  const std::string_view callee = reader.substr(0, dot);
-  if (callee.empty() || IsWithin(maker, callee)) return position;
-  while (position + 1 < step.backward_start && IsWithin(step.OpAt(position + 1).module(), callee)) ++position;
-  return position;
-}
-
-void FindEnds(const std::vector<bool>& relieved, Step& step) {
-  for (int position = 0; position < step.size(); ++position) {
-    for (const Mention& mention : step.index->OwnMentions(step.pass[position])) {
-      const ValueId storage = step.storages.Of(mention.value);
-      StorageUse& use = step.uses[storage];
-      const bool trained = use.gradient_of != kNone && step.weights[use.gradient_of].trainable;
-      if (trained && mention.writes()) step.weights[use.gradient_of].gradient_at = position + 1;
-      const bool dies_at_last_use = !relieved.empty() && (relieved[storage] || use.gradient_of != kNone);
-      if (trained || mention.frees() == dies_at_last_use) continue;
-      const OpId maker = step.index->values()[mention.value].first_writer;
-      const bool is_argument = dies_at_last_use && maker != kNone && position < step.backward_start;
-      use.freed_after = std::max(
-          use.freed_after, is_argument ? EndOfCallee(step, step.index->ops()[maker].op->module(), position) : position);
-    }
-  }
-}
-
 }  // namespace
+
+bool Step::IsRecomputed(int position) const { return FindAttribute(OpAt(position), "recomputed") != nullptr; }
 
 absl::StatusOr<Step> TakeApart(const ProgramIndex& index, Settings& settings) {
   RETURN_IF_ERROR(CheckModelled(index));
   Step step(index);
   RETURN_IF_ERROR(FindWeights(settings, step));
   SplitOps(step);
-  const auto [gradients, any_frozen] = MarkGradients(step);
-  FindEnds(any_frozen ? DropNeedlessBackwardOps(gradients, step) : std::vector<bool>(), step);
-  if (std::ranges::none_of(step.weights,
-                           [&](const Weight& weight) { return weight.gradient_at > step.backward_start; })) {
-    return Error(any_frozen ? "every parameter is frozen"
-                            : "the program has no backward pass that gives a parameter a gradient; record a step with "
-                              "preflight.capture, or export a joint graph");
-  }
   return step;
 }
 

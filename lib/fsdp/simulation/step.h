@@ -18,7 +18,8 @@ struct Weight {
   std::vector<int64_t> dims;
   int64_t elements = 0;
   bool trainable = false;
-  int gradient_at = kNone;  // The position in the pass from which its gradient is there.
+  bool differentiated = false;  // Autograd makes its gradient, as it does for some frozen ones too.
+  int gradient_at = kNone;      // The position in the pass from which its gradient is there.
 
   const std::string& name() const { return value->name(); }
   DType dtype() const { return value->dtype(); }
@@ -38,6 +39,7 @@ struct Step {
   const Op& OpAt(int position) const { return *index->ops()[pass[position]].op; }
   ValueId Find(std::string_view name) const { return index->Find(kOutermost, name); }
   const StorageUse& UseOf(ValueId value) const { return uses[storages.Of(value)]; }
+  bool IsRecomputed(int position) const;
   int size() const { return static_cast<int>(pass.size()); }
 
   const ProgramIndex* index;

@@ -1,0 +1,116 @@
+#include "lib/fsdp/simulation/gradients.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "lib/base/status.h"
+
+namespace preflight::fsdp {
+namespace {
+
+// In FSDP1 a frozen parameter is a view of its unit's flat one, which needs a gradient if any part of it does.
+void MarkDifferentiated(const Settings& settings, const Units& units, Step& step) {
+  for (const Unit& unit : units.all()) {
+    const bool all =
+        settings.flat && std::ranges::any_of(unit.weights, [&](int weight) { return step.weights[weight].trainable; });
+    for (const int weight : unit.weights) step.weights[weight].differentiated = all || step.weights[weight].trainable;
+  }
+}
+
+// Returns the values that are the gradients of differentiated parameters, and whether any other parameter has one.
+std::pair<std::vector<bool>, bool> MarkGradients(Step& step) {
+  std::vector<bool> wanted(step.uses.size());
+  bool any_frozen = false;
+  for (ValueId id = 0; id < std::ssize(wanted); ++id) {
+    const std::string& original = step.index->values()[id].facts->gradient_of();
+    const int weight = original.empty() ? kNone : step.UseOf(step.Find(original)).weight;
+    if (weight == kNone) continue;
+    step.uses[step.storages.Of(id)].gradient_of = weight;
+    wanted[id] = step.weights[weight].differentiated;
+    any_frozen |= !wanted[id];
+  }
+  return {wanted, any_frozen};
+}
+
+// Returns the storages that the dropped ops touched.
+std::vector<bool> DropNeedlessBackwardOps(std::vector<bool> needed, Step& step) {
+  std::vector<bool> needed_storage(needed.size());
+  for (ValueId id = 0; id < std::ssize(needed); ++id) {
+    if (needed[id]) needed_storage[step.storages.Of(id)] = true;
+  }
+  const auto is_needed = [&](int position) {
+    return std::ranges::any_of(step.index->OwnMentions(step.pass[position]), [&](const Mention& mention) {
+      const bool overwrites = mention.reads() && mention.operand() != nullptr && mention.operand()->overwritten();
+      return mention.writes() ? needed[mention.value] : overwrites && needed_storage[step.storages.Of(mention.value)];
+    });
+  };
+  std::vector<bool> relieved(needed.size());
+  int decided_from = step.size();
+  bool keep = false;
+  for (int position = step.size() - 1; position >= step.backward_start; --position) {
+    if (position < decided_from) {
+      // Checkpointing runs all of its region again, or none of it.
+      decided_from = position;
+      while (step.IsRecomputed(position) && decided_from > step.backward_start && step.IsRecomputed(decided_from - 1))
+        --decided_from;
+      keep = std::ranges::any_of(std::views::iota(decided_from, position + 1), is_needed);
+    }
+    for (const Mention& mention : step.index->OwnMentions(step.pass[position])) {
+      const ValueId storage = step.storages.Of(mention.value);
+      if (!keep) relieved[storage] = true;
+      if (keep && mention.reads()) needed[mention.value] = needed_storage[storage] = true;
+    }
+    if (!keep) step.pass[position] = kNone;
+  }
+  std::erase(step.pass, kNone);
+  return relieved;
+}
+
+bool IsWithin(std::string_view path, std::string_view module) {
+  return path.starts_with(module) && (path.size() == module.size() || path[module.size()] == '.');
+}
+
+// Python keeps a module's argument until the module returns. `maker` is the path of the module that made the value.
+int EndOfCallee(const Step& step, std::string_view maker, int position) {
+  const std::string_view reader = step.OpAt(position).module();
+  size_t dot = reader.find('.');
+  while (dot != std::string_view::npos && IsWithin(maker, reader.substr(0, dot))) dot = reader.find('.', dot + 1);
+  const std::string_view callee = reader.substr(0, dot);
+  if (callee.empty() || IsWithin(maker, callee)) return position;
+  while (position + 1 < step.backward_start && IsWithin(step.OpAt(position + 1).module(), callee)) ++position;
+  return position;
+}
+
+void FindEnds(const std::vector<bool>& relieved, Step& step) {
+  for (int position = 0; position < step.size(); ++position) {
+    for (const Mention& mention : step.index->OwnMentions(step.pass[position])) {
+      const ValueId storage = step.storages.Of(mention.value);
+      StorageUse& use = step.uses[storage];
+      const bool trained = use.gradient_of != kNone && step.weights[use.gradient_of].differentiated;
+      if (trained && mention.writes()) step.weights[use.gradient_of].gradient_at = position + 1;
+      const bool dies_at_last_use = !relieved.empty() && (relieved[storage] || use.gradient_of != kNone);
+      if (trained || mention.frees() == dies_at_last_use) continue;
+      const OpId maker = step.index->values()[mention.value].first_writer;
+      const bool is_argument = dies_at_last_use && maker != kNone && position < step.backward_start;
+      use.freed_after = std::max(
+          use.freed_after, is_argument ? EndOfCallee(step, step.index->ops()[maker].op->module(), position) : position);
+    }
+  }
+}
+
+}  // namespace
+
+absl::Status FollowGradients(const Settings& settings, const Units& units, Step& step) {
+  MarkDifferentiated(settings, units, step);
+  const auto [gradients, any_frozen] = MarkGradients(step);
+  FindEnds(any_frozen ? DropNeedlessBackwardOps(gradients, step) : std::vector<bool>(), step);
+  if (std::ranges::none_of(step.weights,
+                           [&](const Weight& weight) { return weight.gradient_at > step.backward_start; })) {
+    return Error(any_frozen ? "every parameter is frozen"
+                            : "the program has no backward pass that gives a parameter a gradient; record a step with "
+                              "preflight.capture, or export a joint graph");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace preflight::fsdp
