@@ -1,11 +1,13 @@
 """Compares one rank's predicted peak, and the time to get it, with PyTorch's FSDPMemTracker. Prints a table."""
 
 import shlex
+import statistics
 import tempfile
 import time
+import timeit
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import preflight
@@ -34,6 +36,11 @@ def without_shape_inference() -> Any:
             return plain(*args)
 
     return mock.patch.object(ShardingPropagator, "_propagate_tensor_meta_non_cached", untracked)
+
+
+def with_one_sequence() -> Any:
+    """On fake positions, transformers assumes packed sequences, and makes masks that the real run does without."""
+    return mock.patch("transformers.masking_utils.find_packed_sequence_indices", return_value=None)
 
 
 def tracked_peak(model: torch.nn.Module, inputs: Any, config: Config, foreach: bool = False) -> tuple[int, float]:
@@ -66,26 +73,35 @@ def llama(shape: dict[str, int], recompute: bool, dtype: torch.dtype, tokens: in
     return model, {"input_ids": ids, "labels": ids}
 
 
-def compare(
-    shape: dict[str, int], recompute: bool, tokens: int, config: Config, folder: Path
-) -> tuple[int, int, float, float]:
-    """The two peaks and the two times. A model that is to compute in bfloat16 is recorded in that type."""
+class Comparison(NamedTuple):
+    their_peak: int
+    our_peak: int
+    their_seconds: float  # With building and sharding the model, and a first step for the optimizer's state.
+    tracked_step_seconds: float
+    our_seconds: float
+
+
+def compare(shape: dict[str, int], recompute: bool, tokens: int, config: Config, folder: Path) -> Comparison:
+    """A model that is to compute in bfloat16 is recorded in that type."""
     model, inputs = llama(shape, recompute, getattr(torch, config.param_dtype or "float32"), tokens)
     preflight.capture(model, inputs, torch.optim.AdamW(model.parameters()), loss=mean).save(folder / "step.json")
-    run("prog-import {} --format=binary --output={}", folder / "step.json", folder / "step.binpb")
+    saved = folder / "step.binpb"
+    run("prog-import {} --format=binary --output={}", folder / "step.json", saved)
     config = replace(config, shard_dtype="float32")
     pipeline = (
         f"fsdp-check {{}} {shlex.join(config.flags())} --format=binary | buf-liveness --budget=1TiB --format=summary"
     )
+    our_seconds = statistics.median(timeit.repeat(lambda: run(pipeline, saved), number=1, repeat=5))
     start = time.perf_counter()
-    run(pipeline, folder / "step.binpb")
-    seconds = time.perf_counter() - start
-    theirs, their_seconds = tracked_peak(*llama(shape, recompute, torch.float32, tokens), config)
-    return theirs, predicted_peak(folder / "step.binpb", config), their_seconds, seconds
+    with with_one_sequence():
+        theirs, step_seconds = tracked_peak(*llama(shape, recompute, torch.float32, tokens), config)
+    their_seconds = time.perf_counter() - start
+    return Comparison(theirs, predicted_peak(saved, config), their_seconds, step_seconds, our_seconds)
 
 
 def main() -> None:
-    print("| Llama-8B, 64 ranks | FSDPMemTracker | Ours | Its time | Our time | Ratio |\n" + "| --- " * 6 + "|")
+    print("| Llama-8B, 64 ranks | Its peak | Ours | Our time | Its time | Its tracked step alone |")
+    print("| --- " * 6 + "|")
     mixed = Config(64, LAYERS, param_dtype="bfloat16", reduce_dtype="float32")
     cases = {
         "float32": (False, Config(64, LAYERS)),
@@ -95,9 +111,10 @@ def main() -> None:
     }
     with tempfile.TemporaryDirectory() as folder:
         for name, (recompute, config) in cases.items():
-            theirs, ours, slow, fast = compare(LLAMA_8B, recompute, 4096, config, Path(folder))
-            peaks = f"{theirs / 2**30:.2f} GiB | {ours / theirs - 1:+.2%}"
-            print(f"| {name} | {peaks} | {slow:.1f} s | {fast:.3f} s | {slow / fast:.0f}x |", flush=True)
+            theirs, ours, *slow, fast = compare(LLAMA_8B, recompute, 4096, config, Path(folder))
+            cells = [name, f"{theirs / 2**30:.2f} GiB", f"{ours / theirs - 1:+.2%}", f"{fast:.3f} s"]
+            cells += [f"{seconds:.1f} s ({seconds / fast:.0f}x)" for seconds in slow]
+            print("| " + " | ".join(cells) + " |", flush=True)
 
 
 if __name__ == "__main__":
