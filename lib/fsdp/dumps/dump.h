@@ -2,6 +2,7 @@
 #define LIB_FSDP_DUMPS_DUMP_H_
 
 #include <cstdint>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,7 +10,6 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
 #include "absl/functional/function_ref.h"
-#include "absl/synchronization/mutex.h"
 
 namespace preflight::fsdp {
 
@@ -76,7 +76,7 @@ class Pool {
       const Thing*& known = known_[hash];
       if (known != nullptr) return known;
       Thing made = make();
-      const absl::MutexLock lock(pool_.mutex_);
+      const std::scoped_lock lock(pool_.mutex_);
       return known = &pool_.things_.try_emplace(hash, std::move(made)).first->second;
     }
 
@@ -86,7 +86,7 @@ class Pool {
   };
 
  private:
-  absl::Mutex mutex_;
+  std::mutex mutex_;  // Not Abseil's, which is prebuilt, so that ThreadSanitizer sees it.
   absl::node_hash_map<uint64_t, Thing> things_;
 };
 
