@@ -46,8 +46,13 @@ def issued(model, config):
         if "mixed torch.Tensor and DTensor" not in str(error):
             raise
         return {"use-after-free"}
-    with Collectives() as seen:
-        train_step(sharded, optimizer, TOKENS, config)
+    try:
+        with Collectives() as seen:
+            train_step(sharded, optimizer, TOKENS, config)
+    except AttributeError as error:
+        if "_unsharded_param" not in str(error):
+            raise
+        return {"idle-unit-without-sync"}
     return seen.calls
 
 
@@ -131,6 +136,16 @@ def test_what_the_real_fsdp_refuses_is_an_error(tmp_path):
         assert errors(model, config, tmp_path) == {code}
         with fake_world(2), pytest.raises(ValueError):
             issued(model, config)
+
+
+@pytest.mark.parametrize("reduce_dtype", [None, "bfloat16", "float32"])
+@pytest.mark.parametrize("param_dtype", [None, "bfloat16"])
+def test_a_unit_that_does_not_run_is_an_error_just_where_fsdp_crashes(param_dtype, reduce_dtype, tmp_path):
+    model = Net(4, [4, 4], [0])
+    config = Config(2, param_dtype=param_dtype, reduce_dtype=reduce_dtype, micro_batches=2, no_sync=True)
+    with fake_world(2):
+        expected = issued(model, config)
+    assert simulated(captured(model, tmp_path / "step.json"), config) == expected
 
 
 def test_weights_that_are_tied_across_units_are_an_error(tmp_path):

@@ -107,6 +107,22 @@ void ReviewCalls(const Model& model, Findings& findings) {
   }
 }
 
+// A pass that does not reduce casts the gradient of each whole parameter, and one that was never gathered is not there.
+void ReviewIdleUnits(const Model& model, Findings& findings) {
+  const FsdpConfig& config = model.settings.config;
+  const bool casts = config.reduce_dtype() != DTYPE_UNSPECIFIED && config.reduce_dtype() != config.param_dtype();
+  if (model.settings.flat || model.settings.widens_gradients || !casts) return;
+  if (!config.no_sync() || model.micro_batches() < 2) return;
+  std::vector<bool> runs(model.units.all().size());
+  for (const Call& call : model.calls) runs[call.unit] = true;
+  for (int unit = 0; unit < std::ssize(runs); ++unit) {
+    if (runs[unit] || model.units[unit].weights.empty()) continue;
+    return findings.Error("idle-unit-without-sync", model.units[unit].Describe(),
+                          " does not run, and with --no_sync and --reduce_dtype FSDP2 before torch 2.15 then raises "
+                          "an AttributeError for _unsharded_param; do not wrap it, or reduce every micro-batch");
+  }
+}
+
 void ReviewMemory(const Model& model, Findings& findings) {
   const Settings& settings = model.settings;
   const std::vector<Unit>& units = model.units.all();
@@ -158,6 +174,7 @@ void Review(const Model& model, Findings& findings) {
   ReviewTies(model, findings);
   ReviewWeights(model, findings);
   ReviewCalls(model, findings);
+  ReviewIdleUnits(model, findings);
   ReviewMemory(model, findings);
   NoteGuesses(model, findings);
 }
