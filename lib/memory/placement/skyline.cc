@@ -1,10 +1,9 @@
 #include "lib/memory/placement/skyline.h"
 
 #include <algorithm>
-#include <functional>
 #include <limits>
 #include <numeric>
-#include <queue>
+#include <utility>
 
 #include "lib/memory/placement/first_fit.h"
 
@@ -18,10 +17,13 @@ class Skyline {
  public:
   explicit Skyline(int sections) : sections_(sections), stretches_(sections + 1) { Set({0, sections}, kNoStretch, 0); }
 
-  // The leftmost of the lowest stretches.
-  Interval Lowest() {
-    while (!IsCurrent(queue_.top())) queue_.pop();
-    return {queue_.top().second, stretches_[queue_.top().second].end};
+  // The leftmost stretch with no lower neighbour. What happens in one valley cannot change another, so the plan is the
+  // one that filling the lowest first would give, but the work stays in one place, and so in the cache.
+  Interval FirstValley() {
+    while (stretches_[cursor_].end < sections_ &&
+           stretches_[stretches_[cursor_].end].height < stretches_[cursor_].height)
+      cursor_ = stretches_[cursor_].end;
+    return {cursor_, stretches_[cursor_].end};
   }
 
   int64_t Height(Interval stretch) const { return stretches_[stretch.first].height; }
@@ -41,40 +43,34 @@ class Skyline {
       stretches_[stretch.first].end = part.first;
       previous = stretch.first;
     } else if (previous != kNoStretch && stretches_[previous].height == height) {
-      stretches_[part.first].end = kNoStretch;
       part.first = std::exchange(previous, stretches_[previous].previous);
     }
     if (part.end < stretch.end) {
       Set({part.end, stretch.end}, part.first, floor);
     } else if (part.end < sections_ && stretches_[part.end].height == height) {
-      part.end = std::exchange(stretches_[part.end].end, kNoStretch);
+      part.end = stretches_[part.end].end;
     }
     Set(part, previous, height);
+    cursor_ = previous == kNoStretch ? part.first : previous;
   }
 
  private:
   static constexpr int kNoStretch = -1;
-  using Entry = std::pair<int64_t, int>;  // A height, and where the stretch starts.
 
   struct Stretch {
     int64_t height = 0;
-    int end = kNoStretch;  // If none starts here.
+    int end = 0;
     int previous = kNoStretch;
   };
-
-  bool IsCurrent(Entry entry) const {
-    return stretches_[entry.second].end != kNoStretch && stretches_[entry.second].height == entry.first;
-  }
 
   void Set(Interval stretch, int previous, int64_t height) {
     stretches_[stretch.first] = {height, stretch.end, previous};
     stretches_[stretch.end].previous = stretch.first;
-    queue_.emplace(height, stretch.first);
   }
 
   const int sections_;
   std::vector<Stretch> stretches_;
-  std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue_;  // Has outdated entries too.
+  int cursor_ = 0;  // The stretches descend as far as this one.
 };
 
 }  // namespace
@@ -107,7 +103,7 @@ std::optional<Placement> SkylinePlacer::Place(absl::Span<const int> ranking) {
   picker_.Reset(ranking);
   Skyline skyline(sections_);
   for (size_t left = ranking.size(); placement && left > 0;) {
-    const Interval stretch = skyline.Lowest();
+    const Interval stretch = skyline.FirstValley();
     const int item = picker_.Take(stretch);
     if (item == IntervalPicker::kNothing) {
       skyline.Raise(stretch, stretch, skyline.LowerNeighbour(stretch));

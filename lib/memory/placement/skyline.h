@@ -10,7 +10,7 @@
 
 namespace preflight {
 
-// Fills the arena from the bottom up. The tops of the placed items form a skyline over time. Its lowest stretch gets
+// Fills the arena from the bottom up. The tops of the placed items form a skyline over time. Each valley gets
 // the best-ranked item that fits within it, or, if none does, is lifted to its lower neighbour.
 class SkylinePlacer {
  public:
