@@ -1,5 +1,6 @@
 #include <array>
 #include <cstring>
+#include <ranges>
 
 #include "kernels/cpu/bag_terms.h"
 #include "kernels/cpu/floats.h"
@@ -32,29 +33,30 @@ void FillAxes(const Lookup& lookup, int first_axis, int64_t entries, int64_t fir
   }
 }
 
-void ScaleBagRows(const Call& call, const void* grad, int64_t ids, Workers& workers) {
-  const BagTerms terms(call.lookup);
-  const int64_t width = call.lookup.input.shape[1];
-  const DType dtype = call.lookup.input.dtype;
-  const int64_t bytes = width * SizeOf(dtype);
-  if (width == 0) return;
-  workers.AllOf(ids, bytes, [&](int64_t first, int64_t end) {
-    // A bag's rows are alike unless they have weights, so only the first is worked out.
-    for (int64_t id = first; id < end;) {
-      const std::array<int64_t, 2> starts = {id, id + 1};
-      char* out = static_cast<char*>(call.values) + (id * bytes);
-      SumRows({dtype, width, grad, width, terms.bags.get(), starts.data(), terms.scales.get(), false, out}, 0, 1);
-      constexpr int64_t kMostCopies = 256;
-      static constexpr std::array<int64_t, kMostCopies> kZeros = {};
-      int64_t copies = 0;
-      while (!call.lookup.weights && copies < kMostCopies && id + copies + 1 < end &&
-             terms.bags[id + copies + 1] == terms.bags[id])
-        ++copies;
-      CopyRuns(out, kZeros.data(), copies, 0, bytes, out + bytes);
-      id += copies + 1;
+// The values of the ids [first, end). A bag's rows are alike unless they have weights, so one is worked out and copied.
+void SpreadBags(const Call& call, const void* grad, int64_t first, int64_t end, Stores stores) {
+  constexpr int64_t kMostCopies = 256;
+  static constexpr std::array<int64_t, kMostCopies> kZeros = {};
+  static constexpr std::array<int64_t, 2> kOneRow = {0, 1};
+  const Lookup& lookup = call.lookup;
+  const int64_t width = lookup.input.shape[1];
+  const int64_t bytes = width * SizeOf(lookup.input.dtype);
+  const Bags bags = BagsOf(lookup);
+  const auto weights = WeightsOf(lookup, first, end);
+  const auto row = Scratch<char>(bytes);
+  const auto all = std::views::iota(int64_t{0}, bags.count);
+  int64_t bag = *std::ranges::partition_point(all, [&](int64_t other) { return bags.Start(other + 1) <= first; });
+  for (int64_t id = first; id < end; ++bag) {
+    const int64_t bag_end = bags.Start(bag + 1);
+    while (id < std::min(bag_end, end)) {
+      const int64_t divisor = lookup.op == Op::kBagMean ? bag_end - bags.Start(bag) : 1;
+      const double scale = weights ? weights[id - first] : 1 / static_cast<double>(divisor);
+      SumRows({lookup.input.dtype, width, grad, width, &bag, kOneRow.data(), &scale, false, row.get()}, 0, 1);
+      const int64_t copies = weights ? 1 : std::min({kMostCopies, bag_end - id, end - id});
+      CopyRuns(row.get(), kZeros.data(), copies, 0, bytes, static_cast<char*>(call.values) + (id * bytes), stores);
+      id += copies;
     }
-    return true;
-  });
+  }
 }
 
 // The rows ascend, so most differ from the one before in their last coordinate alone, which saves the divisions.
@@ -99,7 +101,7 @@ int RowAxes(const Dims& shape, const Walk& walk, int picked) {
 
 }  // namespace
 
-std::optional<int64_t> SparseBackward(const Call& call, const void* grad, Workers& workers) {
+std::optional<int64_t> SparseBackward(const Call& call, const void* grad, Stores stores, Workers& workers) {
   const Lookup& lookup = call.lookup;
   // Its targets are the ids themselves.
   Walk walk = WalkOf(call, 0);
@@ -107,9 +109,11 @@ std::optional<int64_t> SparseBackward(const Call& call, const void* grad, Worker
   for (int axis = 0; axis < walk.rank; ++axis) walk.axes[axis].target_stride = 0;
   const bool gathers = lookup.op == Op::kGather;
   const bool only_checks = lookup.input.shape.empty() || call.indices == lookup.index.data;
-  const int64_t value_bytes = IsBag(lookup.op) || call.values == grad ? 0 : walk.width * SizeOf(lookup.input.dtype);
+  const int64_t value_bytes = !IsBag(lookup.op) && call.values == grad ? 0 : walk.width * SizeOf(lookup.input.dtype);
   const bool allowed = workers.AllOf(walk.ids, value_bytes + (only_checks ? 2 : 24), [&](int64_t first, int64_t end) {
-    if (value_bytes > 0) {
+    if (value_bytes > 0 && IsBag(lookup.op)) {
+      SpreadBags(call, grad, first, end, stores);
+    } else if (value_bytes > 0) {
       std::memcpy(static_cast<char*>(call.values) + (first * value_bytes),
                   static_cast<const char*>(grad) + (first * value_bytes), (end - first) * value_bytes);
     }
@@ -117,9 +121,7 @@ std::optional<int64_t> SparseBackward(const Call& call, const void* grad, Worker
     if (gathers) FillAxes(lookup, 0, walk.ids, first, end, call.indices);
     return Resolve(walk, first, end, call.indices + (PickedAxis(lookup) * walk.ids) + first);
   });
-  if (!allowed) return std::nullopt;
-  if (IsBag(lookup.op)) ScaleBagRows(call, grad, walk.ids, workers);
-  return walk.ids;
+  return allowed ? std::optional(walk.ids) : std::nullopt;
 }
 
 std::optional<int64_t> CoalescedBackward(const Call& call, const void* grad, Workers& workers) {

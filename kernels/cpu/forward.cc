@@ -21,7 +21,8 @@ void CopyElements(const char* source, const int64_t* offsets, int64_t count, int
   for (; i < count; ++i) std::memcpy(out + (i * kBytes), source + (offsets[i] * unit), kBytes);
 }
 
-void CopyBatch(const Walk& walk, const char* source, int64_t unit, const int64_t* offsets, int64_t count, char* out) {
+void CopyBatch(const Walk& walk, const char* source, int64_t unit, const int64_t* offsets, int64_t count, char* out,
+               Stores stores) {
   if (walk.step != 1) {
     for (int64_t i = 0; i < count; ++i) {
       for (int64_t column = 0; column < walk.width; ++column, out += unit)
@@ -43,7 +44,7 @@ void CopyBatch(const Walk& walk, const char* source, int64_t unit, const int64_t
     case 16:
       return CopyElements<16>(source, offsets, count, unit, out);
     default:
-      return CopyRuns(source, offsets, count, unit, walk.width * unit, out);
+      return CopyRuns(source, offsets, count, unit, walk.width * unit, out, stores);
   }
 }
 
@@ -94,14 +95,14 @@ bool Permute(const Walk& walk, const Tensor& input, void* output, Workers& worke
   });
 }
 
-bool Pick(const Walk& walk, const Tensor& input, void* output, Workers& workers) {
+bool Pick(const Walk& walk, const Tensor& input, void* output, Stores stores, Workers& workers) {
   const int64_t unit = SizeOf(input.dtype);
   if (PermutesLines(walk, unit)) return Permute(walk, input, output, workers);
   const int64_t bytes = walk.width * unit;
   return workers.AllOf(walk.ids, bytes + 64, [&](int64_t first, int64_t end) {
     return ForEachBatch(walk, first, end, [&](int64_t position, int64_t count, const int64_t* offsets) {
       CopyBatch(walk, static_cast<const char*>(input.data), unit, offsets, count,
-                static_cast<char*>(output) + (position * bytes));
+                static_cast<char*>(output) + (position * bytes), stores);
     });
   });
 }
@@ -141,16 +142,16 @@ bool Pool(const Call& call, Workers& workers) {
 
 }  // namespace
 
-bool Forward(const Call& call, Workers& workers) {
+bool Forward(const Call& call, Stores stores, Workers& workers) {
   if (IsBag(call.lookup.op)) return Pool(call, workers);
-  return Pick(FindWalk(call, workers), call.lookup.input, call.values, workers);
+  return Pick(FindWalk(call, workers), call.lookup.input, call.values, stores, workers);
 }
 
 RowMajor::RowMajor(const Tensor& tensor, Workers& workers) : data_(tensor.data) {
   if (IsRowMajor(tensor)) return;
   static constexpr int64_t kZero = 0;
   copy_ = Scratch<char>(Bytes(tensor.shape, tensor.dtype));
-  Pick(WalkOver(tensor, &kZero), tensor, copy_.get(), workers);
+  Pick(WalkOver(tensor, &kZero), tensor, copy_.get(), Stores::kPlain, workers);
   data_ = copy_.get();
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "kernels/cpu/simd.h"
 #include "kernels/cpu/workers.h"
 #include "kernels/gather.h"
 
@@ -12,12 +13,12 @@ namespace preflight::kernels::cpu {
 
 // Each takes a well-formed call with right offsets and some ids, and fails if an id is out of range.
 // `grad` is the call's grad_output in row-major order. The last two return the number of entries.
-bool Forward(const Call& call, Workers& workers);
-bool DenseBackward(const Call& call, const void* grad, Workers& workers);
-std::optional<int64_t> SparseBackward(const Call& call, const void* grad, Workers& workers);
+bool Forward(const Call& call, Stores stores, Workers& workers);
+bool DenseBackward(const Call& call, const void* grad, Stores stores, Workers& workers);
+std::optional<int64_t> SparseBackward(const Call& call, const void* grad, Stores stores, Workers& workers);
 std::optional<int64_t> CoalescedBackward(const Call& call, const void* grad, Workers& workers);
 
-void Clear(void* memory, int64_t bytes, Workers& workers);
+void Clear(void* memory, int64_t bytes, Stores stores, Workers& workers);
 
 // A tensor's elements in row-major order. They are copied only if they are not so already.
 class RowMajor {

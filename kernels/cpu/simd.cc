@@ -1,8 +1,11 @@
 #include "kernels/cpu/simd.h"
 
 #include <algorithm>
+#include <cstring>
 #include <type_traits>
+#include <utility>
 
+#include "hwy/cache_control.h"
 #include "kernels/cpu/floats.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -23,6 +26,16 @@ constexpr int64_t kBytesAhead = 2048;
 
 HWY_INLINE void Prefetch(const void* start, int64_t bytes) {
   for (int64_t at = 0; at < bytes; at += kLineBytes) __builtin_prefetch(static_cast<const char*>(start) + at);
+}
+
+HWY_INLINE bool StreamsRows(Stores stores, const void* first_row, int64_t pitch_bytes) {
+  return stores == Stores::kStreamed && (reinterpret_cast<uintptr_t>(first_row) | pitch_bytes) % kLineBytes == 0;
+}
+
+// Where the whole cache lines among these bytes start and end.
+HWY_INLINE std::pair<int64_t, int64_t> WholeLines(const void* start, int64_t bytes) {
+  const int64_t first = std::min<int64_t>(-reinterpret_cast<uintptr_t>(start) % kLineBytes, bytes);
+  return {first, bytes - ((bytes - first) % kLineBytes)};
 }
 
 template <typename Id>
@@ -96,20 +109,38 @@ void FillSteps(int64_t start, int64_t step, int64_t count, int64_t* numbers) {
   for (; i < count; ++i) numbers[i] = start + (i * step);
 }
 
-// Stores that are announced ahead keep more lines in flight than memset's string instruction does.
-void ClearBytes(void* memory, int64_t bytes) {
+void ClearBytes(void* memory, int64_t bytes, Stores stores) {
   const hn::ScalableTag<uint8_t> d;
   const int64_t lanes = hn::Lanes(d);
   auto* to = static_cast<uint8_t*>(memory);
+  if (stores == Stores::kStreamed) {
+    const auto [first, end] = WholeLines(to, bytes);
+    if (first > 0) std::memset(to, 0, first);
+    for (int64_t at = first; at < end; at += lanes) hn::Stream(hn::Zero(d), d, to + at);
+    if (end < bytes) std::memset(to + end, 0, bytes - end);
+    return;
+  }
   int64_t at = 0;
   for (; at + lanes <= bytes; at += lanes) {
-    __builtin_prefetch(to + at + kBytesAhead, 1);
+    if (stores == Stores::kPrefetched) __builtin_prefetch(to + at + kBytesAhead, 1);
     hn::StoreU(hn::Zero(d), d, to + at);
   }
   if (at < bytes) hn::StoreN(hn::Zero(d), d, to + at, bytes - at);
 }
 
-void CopyRuns(const char* source, const int64_t* offsets, int64_t count, int64_t unit, int64_t bytes, char* out) {
+void StreamBytes(const void* source, int64_t bytes, void* out) {
+  const hn::ScalableTag<uint8_t> d;
+  const int64_t lanes = hn::Lanes(d);
+  const auto* from = static_cast<const uint8_t*>(source);
+  auto* to = static_cast<uint8_t*>(out);
+  const auto [first, end] = WholeLines(to, bytes);
+  std::copy_n(from, first, to);
+  for (int64_t at = first; at < end; at += lanes) hn::Stream(hn::LoadU(d, from + at), d, to + at);
+  std::copy_n(from + end, bytes - end, to + end);
+}
+
+template <Stores kStores>
+void CopyRunsWith(const char* source, const int64_t* offsets, int64_t count, int64_t unit, int64_t bytes, char* out) {
   const hn::ScalableTag<uint8_t> d;
   const int64_t lanes = hn::Lanes(d);
   const int64_t runs_ahead = std::clamp<int64_t>(kBytesAhead / bytes, 1, 32);
@@ -123,12 +154,24 @@ void CopyRuns(const char* source, const int64_t* offsets, int64_t count, int64_t
     int64_t at = 0;
     for (; at + lanes <= bytes; at += lanes) {
       if (at < fetched) __builtin_prefetch(later + at);
-      __builtin_prefetch(to + at + kBytesAhead, 1);
-      hn::StoreU(hn::LoadU(d, from + at), d, to + at);
+      if constexpr (kStores == Stores::kStreamed) {
+        hn::Stream(hn::LoadU(d, from + at), d, to + at);
+      } else {
+        if constexpr (kStores == Stores::kPrefetched) __builtin_prefetch(to + at + kBytesAhead, 1);
+        hn::StoreU(hn::LoadU(d, from + at), d, to + at);
+      }
     }
     __builtin_prefetch(later + bytes - 1);
     if (at < bytes) hn::StoreN(hn::LoadN(d, from + at, bytes - at), d, to + at, bytes - at);
   }
+}
+
+void CopyRuns(const char* source, const int64_t* offsets, int64_t count, int64_t unit, int64_t bytes, char* out,
+              Stores stores) {
+  const auto copy = StreamsRows(stores, out, bytes) ? CopyRunsWith<Stores::kStreamed>
+                    : stores == Stores::kPrefetched ? CopyRunsWith<Stores::kPrefetched>
+                                                    : CopyRunsWith<Stores::kPlain>;
+  copy(source, offsets, count, unit, bytes, out);
 }
 
 // Reads and writes vectors of T as vectors of the type that T is added in.
@@ -148,12 +191,16 @@ struct Lanes {
   }
 
   template <bool kPartial>
-  static HWY_INLINE void Store(hn::Vec<Tag> sums, T* to, int64_t count) {
+  static HWY_INLINE void Store(hn::Vec<Tag> sums, T* to, int64_t count, bool streams) {
     hn::Vec<Narrow> narrow;
     if constexpr (sizeof(T) == 2) {
       narrow = hn::DemoteTo(Narrow(), sums);
     } else {
       narrow = sums;
+    }
+    // No instruction streams a part of a register.
+    if constexpr (!kPartial && Narrow().MaxBytes() >= 16) {
+      if (streams) return hn::Stream(narrow, Narrow(), to);
     }
     kPartial ? hn::StoreN(narrow, Narrow(), to, count) : hn::StoreU(narrow, Narrow(), to);
   }
@@ -180,11 +227,12 @@ HWY_INLINE void SumColumns(const RowSums& sums, int64_t sum, int64_t column, int
       totals[v] =
           hn::MulAdd(scale, Lanes<T>::template Load<kPartial>(row + (v * lanes), sums.width - column), totals[v]);
   }
+  const bool streams = StreamsRows(sums.stores, out, sums.width * sizeof(T));
   const bool divides = sums.mean && end > first;
   HWY_UNROLL(8)
   for (int v = 0; v < kVectors; ++v) {
     const auto total = divides ? hn::Div(totals[v], hn::Set(d, static_cast<SumType<T>>(end - first))) : totals[v];
-    Lanes<T>::template Store<kPartial>(total, out + column + (v * lanes), sums.width - column);
+    Lanes<T>::template Store<kPartial>(total, out + column + (v * lanes), sums.width - column, streams);
   }
 }
 
@@ -195,7 +243,8 @@ void SumRowsOf(const RowSums& sums, int64_t first, int64_t end) {
   T* written = nullptr;
   for (int64_t sum = first; sum < end; ++sum) {
     T* out = static_cast<T*>(sums.out) + ((sums.out_rows == nullptr ? sum : sums.out_rows[sum]) * sums.out_pitch);
-    if (written != nullptr && written < out) ClearBytes(written, (out - written) * sizeof(T));
+    if (written != nullptr && written < out)
+      HWY_NAMESPACE::ClearBytes(written, (out - written) * sizeof(T), sums.stores);
     written = out + sums.width;
     int64_t column = 0;
     const auto take = [&](int64_t vectors) { return (column += vectors * lanes) - (vectors * lanes); };
@@ -225,9 +274,11 @@ HWY_EXPORT(ResolveLine);
 HWY_EXPORT(LinesAreConstant);
 HWY_EXPORT(FillSteps);
 HWY_EXPORT(ClearBytes);
+HWY_EXPORT(StreamBytes);
 HWY_EXPORT(CopyRuns);
 HWY_EXPORT(SumRows);
 
+void FinishStores() { hwy::FlushStream(); }
 bool ResolveLine(const Walk& walk, int64_t first, int64_t count, int64_t base, int64_t step, int64_t* targets) {
   return HWY_DYNAMIC_DISPATCH(ResolveLine)(walk, first, count, base, step, targets);
 }
@@ -237,9 +288,13 @@ bool LinesAreConstant(Integers ids, int64_t first, int64_t lines, int64_t length
 void FillSteps(int64_t start, int64_t step, int64_t count, int64_t* numbers) {
   HWY_DYNAMIC_DISPATCH(FillSteps)(start, step, count, numbers);
 }
-void ClearBytes(void* memory, int64_t bytes) { HWY_DYNAMIC_DISPATCH(ClearBytes)(memory, bytes); }
-void CopyRuns(const char* source, const int64_t* offsets, int64_t count, int64_t unit, int64_t bytes, char* out) {
-  HWY_DYNAMIC_DISPATCH(CopyRuns)(source, offsets, count, unit, bytes, out);
+void ClearBytes(void* memory, int64_t bytes, Stores stores) { HWY_DYNAMIC_DISPATCH(ClearBytes)(memory, bytes, stores); }
+void StreamBytes(const void* source, int64_t bytes, void* out) {
+  HWY_DYNAMIC_DISPATCH(StreamBytes)(source, bytes, out);
+}
+void CopyRuns(const char* source, const int64_t* offsets, int64_t count, int64_t unit, int64_t bytes, char* out,
+              Stores stores) {
+  HWY_DYNAMIC_DISPATCH(CopyRuns)(source, offsets, count, unit, bytes, out, stores);
 }
 void SumRows(const RowSums& sums, int64_t first, int64_t end) { HWY_DYNAMIC_DISPATCH(SumRows)(sums, first, end); }
 

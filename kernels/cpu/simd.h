@@ -9,6 +9,12 @@ namespace preflight::kernels::cpu {
 
 // The inner loops. Each is compiled for several instruction sets, and the best that the processor has is called.
 
+// Prefetched stores ask for their lines ahead of time.
+// Streamed stores bypass the cache, and so need not read the lines that they overwrite. Other threads see them only
+// after FinishStores. What does not fill whole cache lines is stored as usual.
+enum class Stores : uint8_t { kPlain, kPrefetched, kStreamed };
+void FinishStores();
+
 // targets[i] = base + i * step + ids[first + i] * walk.pick_stride. False if an id is out of range.
 bool ResolveLine(const Walk& walk, int64_t first, int64_t count, int64_t base, int64_t step, int64_t* targets);
 
@@ -18,10 +24,12 @@ bool LinesAreConstant(Integers ids, int64_t first, int64_t lines, int64_t length
 // numbers[i] = start + i * step.
 void FillSteps(int64_t start, int64_t step, int64_t count, int64_t* numbers);
 
-void ClearBytes(void* memory, int64_t bytes);
+void ClearBytes(void* memory, int64_t bytes, Stores stores);
+void StreamBytes(const void* source, int64_t bytes, void* out);
 
 // Copies the `bytes` at each `source + offsets[i] * unit` to `out`, end to end.
-void CopyRuns(const char* source, const int64_t* offsets, int64_t count, int64_t unit, int64_t bytes, char* out);
+void CopyRuns(const char* source, const int64_t* offsets, int64_t count, int64_t unit, int64_t bytes, char* out,
+              Stores stores);
 
 // Sums of rows, each in the order in which its rows are listed, and in float32 for the 16-bit types.
 struct RowSums {
@@ -36,6 +44,7 @@ struct RowSums {
   void* out;
   int64_t out_pitch;
   const int64_t* out_rows;  // Where each sum goes, ascending; null for row i. What lies between them is cleared.
+  Stores stores;
 };
 void SumRows(const RowSums& sums, int64_t first, int64_t end);
 

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "hwy/contrib/thread_pool/thread_pool.h"
+#include "kernels/cpu/simd.h"
 
 namespace preflight::kernels::cpu {
 
@@ -19,6 +20,7 @@ bool Workers::RunAll(int64_t pieces, const void* closure, bool (*call)(const voi
   std::atomic<bool> all = true;
   pool_->Run(0, pieces, [&](uint64_t piece, size_t /*thread*/) {
     if (!call(closure, static_cast<int64_t>(piece))) all = false;
+    FinishStores();
   });
   return all;
 }

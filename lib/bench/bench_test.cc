@@ -43,6 +43,7 @@ Workload WorkloadOf(std::string_view fields) {
 class KernelTest : public ::testing::TestWithParam<std::string> {
  protected:
   static std::unique_ptr<kernels::Backend> Backend() {
+    if (GetParam() == "cpu_streaming") return kernels::MakeStreamingCpuBackend(3, 0);
     return GetParam() == "cpu" ? kernels::MakeCpuBackend(3) : kernels::MakeCudaBackendOnHost();
   }
   absl::StatusOr<PassResult> Compute(const Workload& workload, Pass pass) {
@@ -52,7 +53,7 @@ class KernelTest : public ::testing::TestWithParam<std::string> {
   std::unique_ptr<Device> device_ = MakeHostDevice(Backend(), 1);
   Findings findings_;
 };
-INSTANTIATE_TEST_SUITE_P(, KernelTest, ::testing::Values("cpu", "cuda_on_host"),
+INSTANTIATE_TEST_SUITE_P(, KernelTest, ::testing::Values("cpu", "cpu_streaming", "cuda_on_host"),
                          [](const auto& info) { return info.param; });
 
 TEST_P(KernelTest, PassesTheConformanceCases) {
@@ -164,12 +165,13 @@ TEST(CpuKernelTest, EveryInstructionSetIsRight) {
     hwy::SetSupportedTargetsForTest(target | HWY_STATIC_TARGET);
     Findings findings;
     RunRandomLookups(100, *MakeCpuDevice(1), findings);
+    RunRandomLookups(100, *MakeHostDevice(kernels::MakeStreamingCpuBackend(1, 0), 1), findings);
     EXPECT_THAT(LinesOf(findings), IsEmpty()) << hwy::TargetName(target);
   }
   hwy::SetSupportedTargetsForTest(0);
 }
 
-TEST(CpuKernelTest, ThreadsDoNotChangeABit) {
+TEST(CpuKernelTest, ThreadsAndStreamingDoNotChangeABit) {
   for (const char* fields : {"input_shape: '3000' index_shape: '90000' distribution: ZIPF dtype: FLOAT16",
                              "input_shape: '300x50' index_shape: '290x300' dim: 1",
                              "input_shape: '900x16' index_shape: '5000x16' expanded_axes: 1 full_index: true",
@@ -178,7 +180,8 @@ TEST(CpuKernelTest, ThreadsDoNotChangeABit) {
     const Workload workload = WorkloadOf(fields);
     for (const Pass pass : kPasses) {
       const PassResult alone = Runner(workload, *MakeCpuDevice(1)).Compute(pass).value();
-      const PassResult together = Runner(workload, *MakeCpuDevice(5)).Compute(pass).value();
+      const PassResult together =
+          Runner(workload, *MakeHostDevice(kernels::MakeStreamingCpuBackend(5, 0), 1)).Compute(pass).value();
       ASSERT_OK(CheckResult(workload, pass, together));
       ASSERT_EQ(alone.values.bytes, together.values.bytes);
       EXPECT_EQ(std::memcmp(alone.values.view.data, together.values.view.data, alone.values.bytes), 0) << fields;

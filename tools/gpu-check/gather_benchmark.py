@@ -152,17 +152,21 @@ class Case:
         results = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["gather_results"]
         return {result["pass"]: result for result in results}
 
-    def ratios(self, threads: int) -> list[float]:
+    def take_turns(self, threads: int) -> list[tuple[float, float]]:
+        """The ratio of times, and our share of a copy's bandwidth, for each pass."""
         ours = self.ours(threads, "--backward=dense", "--preallocated") | self.ours(
             threads, "--backward=sparse,coalesced"
         )
         torch.set_num_threads(threads)
         with torch.no_grad():
             theirs = {name: min(median_seconds(call, self.device) for call in self.peers[name]) for name in PASSES}
-        ratios = [theirs[name] / ours[name]["seconds"] for name in PASSES]
-        cells = [f"{ratio:.2f} ({ours[name]['copy_share']:.0%})" for name, ratio in zip(PASSES, ratios, strict=True)]
+        return [(theirs[name] / ours[name]["seconds"], ours[name]["copy_share"]) for name in PASSES]
+
+    def ratios(self, threads: int, repeats: int) -> list[float]:
+        medians = np.median([self.take_turns(threads) for _ in range(repeats)], axis=0)
+        cells = [f"{ratio:.2f} ({share:.0%})" for ratio, share in medians]
         print("| " + " | ".join([self.name, str(threads), *cells]) + " |", flush=True)
-        return ratios
+        return [float(ratio) for ratio, _ in medians]
 
 
 def main() -> None:
@@ -171,6 +175,7 @@ def main() -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--filter", default="", help="a part of the names of the cases to run")
+    parser.add_argument("--repeats", type=int, default=1, help="how many turns each figure is the median of")
     arguments = parser.parse_args()
     if not ALLOCATOR.items() <= os.environ.items():
         os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | ALLOCATOR)
@@ -184,7 +189,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 case = Case(row, full, Path(folder), arguments.device)
                 for threads in arguments.threads:
-                    ratios = case.ratios(threads)
+                    ratios = case.ratios(threads, arguments.repeats)
                     if not full:
                         sets.setdefault(("The suite", threads), []).append(ratios)
                     if is_large_gather and (full or not row["expanded_axes"]):
