@@ -71,9 +71,14 @@ class Fsdp2 final : public Runtime {
   }
 
   void PreRecompute(int unit) override {
-    if (groups_[unit].phase != Phase::kIdle || Weights(unit).empty()) return;
-    if (recomputation_root_ == kNone) recomputation_root_ = unit;
-    PreForward(unit);
+    if (Weights(unit).empty()) return;
+    if (groups_[unit].phase == Phase::kIdle) {
+      if (recomputation_root_ == kNone) recomputation_root_ = unit;
+      PreForward(unit);
+    } else if (settings_.changes.gathers_to_recompute) {
+      StartGather(unit);
+      FinishGather(unit, false);
+    }
   }
 
   void PostRecompute(int unit) override {
@@ -85,7 +90,10 @@ class Fsdp2 final : public Runtime {
   void Gradient(int weight, Names gradient) override {
     const int unit = model_.units.OfWeight(weight);
     const DType own = WeightAt(weight).dtype();
-    if (settings_.widens_gradients && settings_.ReduceType(own) != settings_.ComputeType(own)) {
+    // A wider type is left to the addition or to the copy for the reduction, where one of them follows.
+    const bool defers = BitsPerElement(settings_.ReduceType(own)) > BitsPerElement(settings_.ComputeType(own)) &&
+                        (reduces_ || !rank_[weight].gradient.empty());
+    if (settings_.changes.widens_gradients && settings_.ReduceType(own) != settings_.ComputeType(own) && !defers) {
       rank_.Cast(unit, settings_.ReduceType(own), WeightAt(weight).elements, weight, gradient);
     }
     rank_.Accumulate(unit, std::move(gradient), rank_[weight].gradient);
@@ -101,6 +109,7 @@ class Fsdp2 final : public Runtime {
       if (!rank_[weight].gradient.empty()) with_gradient.push_back(weight);
     }
     Reshard(unit);
+    if (reduces_ && (!with_gradient.empty() || settings_.changes.always_frees_reduced)) Release(last_reduced_, {""});
     if (with_gradient.empty()) return;
     reduces_ ? Reduce(unit, with_gradient) : KeepInReduceType(unit, with_gradient);
   }
@@ -178,6 +187,7 @@ class Fsdp2 final : public Runtime {
   void FinishGather(int unit, bool forward) {
     Group& group = groups_[unit];
     if (!std::exchange(group.gathering, false)) return;
+    if (forward && settings_.changes.frees_gathered_early) ReleaseGathered(last_gathered_);
     InFlight gathered = std::exchange(group.gathered, {});
     Names sources = gathered.buffer;
     Names wholes;
@@ -212,14 +222,13 @@ class Fsdp2 final : public Runtime {
   void KeepInReduceType(int unit, const std::vector<int>& weights) {
     for (const int weight : weights) {
       const DType own = WeightAt(weight).dtype();
-      if (settings_.widens_gradients || settings_.ReduceType(own) == settings_.ComputeType(own)) continue;
+      if (settings_.changes.widens_gradients || settings_.ReduceType(own) == settings_.ComputeType(own)) continue;
       rank_.Cast(unit, settings_.ReduceType(own), WeightAt(weight).elements, weight, rank_[weight].gradient);
       accumulated_[weight] = std::exchange(rank_[weight].gradient, {});
     }
   }
 
   void Reduce(int unit, const std::vector<int>& weights) {
-    Release(last_reduced_, {""});
     const DType own = WeightAt(weights[0]).dtype();
     const DType type = settings_.ReduceType(own);
     int64_t elements = 0;
@@ -228,7 +237,11 @@ class Fsdp2 final : public Runtime {
       elements += Shard(weight);
       gradients.push_back(rank_[weight].gradient[0]);
     }
-    const Names input = {rank_.NewBuffer(unit, "reduce_scatter", type, elements * settings_.shards)};
+    const bool in_place = settings_.changes.reduces_alone_in_place && settings_.shards == 1 && settings_.replicas == 0;
+    // Otherwise the result is cast or added to another, and freed there.
+    const bool result_is_kept = type == settings_.ShardType(own) && rank_[weights[0]].gradient_shard.empty();
+    const Names input = {
+        rank_.NewBuffer(unit, "reduce_scatter", type, elements * settings_.shards, in_place ? weights[0] : kNone)};
     rank_.Run("pack_gradients", unit, gradients, input);
     for (const int weight : weights) rank_.builder().Free(std::exchange(rank_[weight].gradient, {}));
     rank_.Log(FsdpEvent::ALLOCATE, unit, input[0]);
@@ -236,8 +249,13 @@ class Fsdp2 final : public Runtime {
     rank_.Log(FsdpEvent::READ, unit, input[0], kReduceScatter);
     last_reduced_ = {unit, input, rank_.Record(unit, kReduceScatter)};
 
-    Names shard = {rank_.NewBuffer(unit, "grad_shard", type, elements, weights[0])};
-    rank_.Run("reduce_scatter", unit, input, shard);
+    Names shard = input;
+    if (!in_place) {
+      shard = {rank_.NewBuffer(unit, "grad_shard", type, elements, weights[0])};
+      rank_.Run("reduce_scatter", unit, input, shard);
+    } else if (result_is_kept) {
+      last_reduced_ = {};
+    }
     if (settings_.shards > 1) rank_.Issue(Collective::REDUCE_SCATTER, unit, type, elements);
     const std::string_view stream = settings_.replicas > 0 ? kAllReduce : kReduceScatter;
     InFlight& reduced = groups_[unit].reduced;
@@ -245,8 +263,7 @@ class Fsdp2 final : public Runtime {
       rank_.WaitForStream(unit, kAllReduce, kReduceScatter);
       rank_.Run("all_reduce", unit, shard, {}).mutable_inputs(0)->set_overwritten(true);
       rank_.Issue(Collective::ALL_REDUCE, unit, type, elements);
-      // What is cast or added up below would otherwise be freed there.
-      if (type != settings_.ShardType(own) || !rank_[weights[0]].gradient_shard.empty()) reduced.buffer = shard;
+      if (!result_is_kept) reduced.buffer = shard;
     }
     if (type != settings_.ShardType(own)) rank_.Cast(unit, settings_.ShardType(own), elements, weights[0], shard);
     rank_.KeepGradientShard(unit, weights, shard);

@@ -1,6 +1,7 @@
 #include "lib/fsdp/simulation/op_copier.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "lib/program/value.h"
@@ -163,6 +164,8 @@ void OpCopier::CopyUpdate() {
     owners_[id] = std::max(use.weight, use.gradient_of);
     if (!state_of.empty() && !IsSkipped(id)) NameOf(id);
   }
+  // The optimizer's loop drops a temporary when it makes the next parameter's, and a skipped parameter has no turn.
+  Names left_over;
   for (const OpId id : step_.update) {
     FindOwners(*step_.index->ops()[id].op);
     const absl::Span<const Mention> mentions = step_.index->OwnMentions(id);
@@ -171,11 +174,18 @@ void OpCopier::CopyUpdate() {
         return mention.reads() && owners_[mention.value] != kNone && IsSkipped(mention.value) == skipped;
       });
     };
-    if (reads(false) || !reads(true)) Copy(id, false);
+    const bool runs = reads(false) || !reads(true);
+    if (runs) Copy(id, false);
     for (const Mention& mention : mentions) {
-      if (mention.frees() && !names_[mention.value].empty()) rank_.builder().Free({names_[mention.value]});
+      if (!mention.frees()) continue;
+      if (const std::string& name = names_[mention.value]; !name.empty()) {
+        runs ? rank_.builder().Free({name}) : left_over.push_back(name);
+      } else if (runs && IsSkipped(mention.value)) {
+        rank_.builder().Free(std::exchange(left_over, {}));
+      }
     }
   }
+  rank_.builder().Free(left_over);
 }
 
 void OpCopier::CopyInterface(Program& program) {

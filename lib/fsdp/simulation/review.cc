@@ -111,7 +111,7 @@ void ReviewCalls(const Model& model, Findings& findings) {
 void ReviewIdleUnits(const Model& model, Findings& findings) {
   const FsdpConfig& config = model.settings.config;
   const bool casts = config.reduce_dtype() != DTYPE_UNSPECIFIED && config.reduce_dtype() != config.param_dtype();
-  if (model.settings.flat || model.settings.widens_gradients || !casts) return;
+  if (model.settings.flat || model.settings.changes.widens_gradients || !casts) return;
   if (!config.no_sync() || model.micro_batches() < 2) return;
   std::vector<bool> runs(model.units.all().size());
   for (const Call& call : model.calls) runs[call.unit] = true;
@@ -160,7 +160,7 @@ void NoteGuesses(const Model& model, Findings& findings) {
   if (!settings.flat && settings.config.reduce_dtype() == DTYPE_UNSPECIFIED &&
       settings.ComputeType(own) != settings.ShardType(own)) {
     findings.Note("assumed-reduce-dtype", "no --reduce_dtype was given, so it is ", EnumText(settings.ReduceType(own)),
-                  ", as in FSDP2 ", settings.widens_gradients ? "from torch 2.15 on" : "before torch 2.15");
+                  ", as in FSDP2 ", settings.changes.widens_gradients ? "from torch 2.15 on" : "before torch 2.15");
   }
   if (model.step.update.empty())
     findings.Note("no-optimizer", "the program has no optimizer, so no state is counted for one");

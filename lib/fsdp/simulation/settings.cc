@@ -22,6 +22,15 @@ std::pair<int, int> TorchVersion(const Program& program) {
   return version;
 }
 
+Fsdp2Changes ChangesIn(std::pair<int, int> version) {
+  const auto since = [&](int minor) { return version >= std::pair(2, minor); };
+  return {.gathers_to_recompute = since(11),
+          .always_frees_reduced = since(12),
+          .frees_gathered_early = since(15),
+          .widens_gradients = since(15),
+          .reduces_alone_in_place = since(16)};
+}
+
 absl::Status CheckConfig(const FsdpConfig& config, bool flat) {
   if (config.tensor_parallel_size() > 1 || config.pipeline_parallel_size() > 1) {
     return Error(config.tensor_parallel_size() > 1 ? "tensor" : "pipeline",
@@ -99,7 +108,7 @@ DType Settings::ComputeType(DType own) const {
 
 DType Settings::ReduceType(DType own) const {
   return config.reduce_dtype() != DTYPE_UNSPECIFIED ? config.reduce_dtype()
-         : widens_gradients                         ? ShardType(own)
+         : changes.widens_gradients                      ? ShardType(own)
                                                     : ComputeType(own);
 }
 
@@ -110,7 +119,7 @@ absl::StatusOr<Settings> ResolveSettings(const FsdpConfig& config, const Cluster
   settings.reshards =
       config.has_reshard_after_forward() ? config.reshard_after_forward() : config.strategy() != FsdpConfig::GRAD_OP;
   settings.reshards_root = !settings.flat && config.reshard_after_forward();
-  settings.widens_gradients = !settings.flat && TorchVersion(program) >= std::pair(2, 15);
+  if (!settings.flat) settings.changes = ChangesIn(TorchVersion(program));
   for (const std::string& pattern : config.wrap()) RETURN_IF_ERROR(At("--wrap", settings.wrap.Add(pattern)));
   for (const std::string& pattern : config.frozen()) RETURN_IF_ERROR(At("--frozen", settings.frozen.Add(pattern)));
   return settings;

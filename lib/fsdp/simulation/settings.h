@@ -26,6 +26,20 @@ class Patterns {
   std::vector<std::pair<std::unique_ptr<RE2>, bool>> patterns_;
 };
 
+// Where the FSDP2 of the torch that recorded a program differs from that of torch 2.10.
+struct Fsdp2Changes {
+  // 2.11: a recomputation gathers a unit that an earlier backward pass through it has freed.
+  bool gathers_to_recompute = false;
+  // 2.12: a unit with no gradient, too, ends the wait for the last reduce-scatter and frees its input.
+  bool always_frees_reduced = false;
+  // 2.15: the last all-gather's buffer is freed before the next one's is copied out, and not after.
+  bool frees_gathered_early = false;
+  // 2.15: gradients add up in the type of their reduction, which is by default that of the shards.
+  bool widens_gradients = false;
+  // 2.16: a rank that reduces with no other needs no second buffer for the result.
+  bool reduces_alone_in_place = false;
+};
+
 // A configuration that has been checked, with its defaults filled in.
 struct Settings {
   FsdpConfig config;
@@ -34,8 +48,7 @@ struct Settings {
   int replicas = 0;  // 0 if gradients go through no all-reduce.
   bool reshards = true;
   bool reshards_root = false;
-  // FSDP2 from torch 2.15 on keeps gradients in the type of their reduction, which is by default that of the shards.
-  bool widens_gradients = false;
+  Fsdp2Changes changes;  // None for FSDP1.
   Patterns wrap;
   Patterns frozen;
 
