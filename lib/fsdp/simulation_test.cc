@@ -49,6 +49,20 @@ std::string Sequence(Job job) {
   });
 }
 
+void SetTorchVersion(const std::string& version, Job& job) {
+  Property& note = *job.mutable_program()->add_metadata();
+  note.set_key("torch");
+  note.set_text(version);
+}
+
+// The types of the ops in the rank's program, had that version of torch recorded the step.
+std::string OpsUnder(const std::string& version, Job job) {
+  SetTorchVersion(version, job);
+  Findings findings;
+  if (const absl::Status status = Check(job, findings); !status.ok()) return MessageOf(status);
+  return absl::StrJoin(job.program().ops(), " ", [](std::string* text, const Op& op) { text->append(op.type()); });
+}
+
 TEST(SimulationTest, Fsdp2PadsRowsAndFsdp1PadsTheEnd) {
   EXPECT_EQ(Sequence(Chain({5, 9, 13}, "cluster { world_size: 4 }")), "G2 G6 G9 G12 G12 G9 S12 G6 S9 S6 S2");
   EXPECT_EQ(Sequence(Chain({5, 9, 13}, "cluster { world_size: 4 } fsdp { implementation: FSDP1 }")),
@@ -71,6 +85,29 @@ TEST(SimulationTest, EachSettingChangesTheSequence) {
   EXPECT_THAT(with("frozen: '.'"), ::testing::HasSubstr("every parameter is frozen"));
 }
 
+TEST(SimulationTest, Fsdp2BehavesAsInTheTorchThatRecordedTheStep) {
+  using ::testing::HasSubstr;
+  using ::testing::Not;
+  const Job plain = Chain({2, 4}, "cluster { world_size: 4 }");
+  EXPECT_THAT(OpsUnder("2.14.1", plain), HasSubstr("mul all_gather unshard release mm"));
+  EXPECT_THAT(OpsUnder("2.15.0+cu130", plain), HasSubstr("mul all_gather release unshard mm"));
+
+  const Job frozen = Chain({2, 4}, "cluster { world_size: 4 } fsdp { strategy: GRAD_OP frozen: 'layers.1' }");
+  EXPECT_THAT(OpsUnder("2.11.0", frozen), HasSubstr("mm_backward reshard mul"));
+  EXPECT_THAT(OpsUnder("2.12.0", frozen), HasSubstr("mm_backward reshard release mul"));
+
+  Job mixed = Chain({2}, "cluster { world_size: 4 } fsdp { param_dtype: BFLOAT16 }");
+  EXPECT_THAT(OpsUnder("2.15.0", mixed), Not(HasSubstr("cast")));
+  mixed.mutable_fsdp()->set_micro_batches(2);
+  mixed.mutable_fsdp()->set_no_sync(true);
+  EXPECT_THAT(OpsUnder("2.15.0", mixed), HasSubstr("mm_backward cast reshard"));
+  EXPECT_THAT(OpsUnder("2.15.0", mixed), HasSubstr("mm_backward accumulate reshard"));
+
+  const Job alone = Chain({2}, "cluster { world_size: 1 } fsdp { param_dtype: BFLOAT16 }");
+  EXPECT_THAT(OpsUnder("2.15.0", alone), ::testing::AllOf(HasSubstr("cast unshard"), HasSubstr("reduce_scatter")));
+  EXPECT_THAT(OpsUnder("2.16.0", alone), Not(::testing::AnyOf(HasSubstr("cast"), HasSubstr("reduce_scatter"))));
+}
+
 TEST(SimulationPropertyTest, TheRanksProgramIsValidAndItsEventsHaveNoFault) {
   std::mt19937 random(1);
   const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
@@ -78,8 +115,11 @@ TEST(SimulationPropertyTest, TheRanksProgramIsValidAndItsEventsHaveNoFault) {
     std::vector<int> rows(2 + below(4));
     for (int& count : rows) count = below(20);
     Job job = Chain(rows, "cluster { world_size: 6 local_world_size: 3 }");
+    SetTorchVersion(absl::StrCat("2.", 10 + round % 7), job);
     FsdpConfig& config = *job.mutable_fsdp();
     config.set_strategy(static_cast<FsdpConfig::Strategy>(below(5)));
+    if (config.strategy() != FsdpConfig::HYBRID && round % 5 == 0)
+      *job.mutable_cluster() = ParseJob("cluster { world_size: 1 }").cluster();
     config.set_implementation(static_cast<FsdpConfig::Implementation>(below(3)));
     if (config.implementation() == FsdpConfig::FSDP1)
       config.set_backward_prefetch(static_cast<FsdpConfig::BackwardPrefetch>(below(4)));

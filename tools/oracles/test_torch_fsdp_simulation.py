@@ -109,6 +109,20 @@ def test_the_peak_is_fsdp_mem_trackers(seed, tmp_path):
     assert predicted == pytest.approx(tracked_peak(model, tokens, config, foreach)[0], rel=0.03), config
 
 
+@pytest.mark.parametrize(
+    ("layers", "config"),
+    [
+        pytest.param(8, Config(2, [r"\.mlp\.\d$"], strategy="none", frozen=["bias"]), id="in the optimizer"),
+        pytest.param(1, Config(2, strategy="none", param_dtype="bfloat16", frozen=["layers"]), id="in a cast"),
+        pytest.param(2, Config(1), id="on one rank"),
+    ],
+)
+def test_a_peak_in_a_rare_place_is_fsdp_mem_trackers(layers, config, tmp_path):
+    model = Net(128, [256] * layers, list(range(layers)))
+    predicted = predicted_peak(captured(model, tmp_path / "step.json"), config)
+    assert predicted == pytest.approx(tracked_peak(model, TOKENS, config)[0], rel=0.001)
+
+
 @pytest.mark.parametrize("recompute", [False, True])
 def test_the_peak_of_a_llama_is_fsdp_mem_trackers(recompute, tmp_path):
     config = Config(64, LAYERS, param_dtype="bfloat16", reduce_dtype="float32")

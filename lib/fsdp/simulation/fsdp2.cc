@@ -189,16 +189,18 @@ class Fsdp2 final : public Runtime {
     if (!std::exchange(group.gathering, false)) return;
     if (forward && settings_.changes.frees_gathered_early) ReleaseGathered(last_gathered_);
     InFlight gathered = std::exchange(group.gathered, {});
-    Names sources = gathered.buffer;
     Names wholes;
     for (const int weight : Weights(unit)) {
-      if (gathered.buffer.empty()) sources.push_back(rank_[weight].shard);
       wholes.push_back(rank_.NewBuffer(kRoot, WeightAt(weight).name() + ".whole",
                                        settings_.ComputeType(WeightAt(weight).dtype()),
                                        Shard(weight) * settings_.shards));
       rank_[weight].whole = wholes.back();
     }
-    rank_.Run("unshard", unit, sources, wholes);
+    if (gathered.buffer.empty()) {
+      CopyOwnShards(unit);
+    } else {
+      rank_.Run("unshard", unit, gathered.buffer, wholes);
+    }
     group.whole = true;
     if (forward) ReleaseGathered(last_gathered_);
     if (!gathered.buffer.empty()) {
@@ -209,6 +211,22 @@ class Fsdp2 final : public Runtime {
     rank_.LogEach(FsdpEvent::ALL_GATHER, unit, Weights(unit));
     if (forward) last_gathered_ = std::exchange(gathered, {});
     ReleaseGathered(gathered);
+  }
+
+  // A rank that has all of each parameter copies one at a time. A cast one stays until the next has been cast.
+  void CopyOwnShards(int unit) {
+    Names cast;
+    for (const int weight : Weights(unit)) {
+      const DType own = WeightAt(weight).dtype();
+      Names source = {rank_[weight].shard};
+      if (settings_.ComputeType(own) != settings_.ShardType(own) && !settings_.changes.copies_less_alone) {
+        source = {rank_.NewBuffer(unit, "cast_shard", settings_.ComputeType(own), Shard(weight))};
+        rank_.Run("cast", unit, {rank_[weight].shard}, source);
+        rank_.builder().Free(std::exchange(cast, source));
+      }
+      rank_.Run("unshard", unit, source, {rank_[weight].whole});
+    }
+    rank_.builder().Free(cast);
   }
 
   void Reshard(int unit) {
@@ -237,7 +255,7 @@ class Fsdp2 final : public Runtime {
       elements += Shard(weight);
       gradients.push_back(rank_[weight].gradient[0]);
     }
-    const bool in_place = settings_.changes.reduces_alone_in_place && settings_.shards == 1 && settings_.replicas == 0;
+    const bool in_place = settings_.changes.copies_less_alone && settings_.shards == 1 && settings_.replicas == 0;
     // Otherwise the result is cast or added to another, and freed there.
     const bool result_is_kept = type == settings_.ShardType(own) && rank_[weights[0]].gradient_shard.empty();
     const Names input = {

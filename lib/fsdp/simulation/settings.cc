@@ -28,7 +28,7 @@ Fsdp2Changes ChangesIn(std::pair<int, int> version) {
           .always_frees_reduced = since(12),
           .frees_gathered_early = since(15),
           .widens_gradients = since(15),
-          .reduces_alone_in_place = since(16)};
+          .copies_less_alone = since(16)};
 }
 
 absl::Status CheckConfig(const FsdpConfig& config, bool flat) {
@@ -108,7 +108,7 @@ DType Settings::ComputeType(DType own) const {
 
 DType Settings::ReduceType(DType own) const {
   return config.reduce_dtype() != DTYPE_UNSPECIFIED ? config.reduce_dtype()
-         : changes.widens_gradients                      ? ShardType(own)
+         : changes.widens_gradients                 ? ShardType(own)
                                                     : ComputeType(own);
 }
 

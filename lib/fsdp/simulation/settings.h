@@ -36,8 +36,8 @@ struct Fsdp2Changes {
   bool frees_gathered_early = false;
   // 2.15: gradients add up in the type of their reduction, which is by default that of the shards.
   bool widens_gradients = false;
-  // 2.16: a rank that reduces with no other needs no second buffer for the result.
-  bool reduces_alone_in_place = false;
+  // 2.16: an unsharded parameter is cast as it is copied, and a lone rank's reduction needs no second buffer.
+  bool copies_less_alone = false;
 };
 
 // A configuration that has been checked, with its defaults filled in.
