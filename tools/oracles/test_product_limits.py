@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import signal
 import struct
 import subprocess
 import time
@@ -101,18 +102,40 @@ def test_a_trace_that_expands():
     assert "expands" in refusal("fsdp-check d")
 
 
-def test_a_kill_in_mid_write_leaves_the_old_file_or_the_new_one():
+def has_uncommitted_bytes(pid, folder):
+    files = [link.stat() for link in Path(f"/proc/{pid}/fd").iterdir() if link.readlink().parent == folder]
+    return any(file.st_size > 0 and file.st_nlink == 0 for file in files)
+
+
+def kill_in_mid_write(command, folder):
+    """False if the command ended first. It is stopped for each look, so that what is seen holds at the kill."""
+    with subprocess.Popen(command) as process:
+        try:
+            while True:
+                os.kill(process.pid, signal.SIGSTOP)
+                if os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT).si_code != os.CLD_STOPPED:
+                    return False
+                if has_uncommitted_bytes(process.pid, folder):
+                    return True
+                os.kill(process.pid, signal.SIGCONT)
+                time.sleep(0.001)
+        finally:
+            process.kill()
+
+
+def test_a_kill_in_mid_write_leaves_the_old_file():
     Path("in.csv").write_text(
         "id,lower,upper,size\n" + "".join(f"{'b' * 200}{n},{n},{n + 1},8\n" for n in range(200_000))
     )
     whole = run("buf-liveness in.csv").stdout
-    Path("out").mkdir()
-    Path("out/plan").write_text("old")
-    with subprocess.Popen(["buf-liveness", "in.csv", "--output=out/plan"]) as process:
-        while process.poll() is None and "wchar: 0\n" in Path(f"/proc/{process.pid}/io").read_text():
-            if any("/out/" in os.path.realpath(link) for link in Path(f"/proc/{process.pid}/fd").iterdir()):
-                break
-            time.sleep(0.0005)
-        process.kill()
-    assert [path.name for path in Path("out").iterdir()] == ["plan"]
-    assert Path("out/plan").read_text() in ("old", whole)
+    folder = Path("out").resolve()
+    folder.mkdir()
+    killed = False
+    for _ in range(20):
+        (folder / "plan").write_text("old")
+        killed = kill_in_mid_write(["buf-liveness", "in.csv", "--output=out/plan"], folder)
+        assert [path.name for path in folder.iterdir()] == ["plan"]
+        assert (folder / "plan").read_text() == ("old" if killed else whole)
+        if killed:
+            break
+    assert killed, "the tool was never seen writing to a file without a name"
